@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.25)
+project(gradus VERSION 0.1.0 DESCRIPTION "An optimiser as a service" LANGUAGES C CXX)
+
+option(GRADUS_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GRADUS_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-dangling-else
+                    $<$<BOOL:${GRADUS_WERROR}>:-Werror>)
+
+include(GNUInstallDirs)
+find_package(absl CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(Protobuf MODULE REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(Threads REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+# Headers are spelt <gradus/core/...> in this tree and once installed.
+set(GRADUS_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${GRADUS_INCLUDE_DIR}/gradus)
+foreach(folder client core proto server tests)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${GRADUS_INCLUDE_DIR}/gradus/${folder} SYMBOLIC)
+endforeach()
+
+add_compile_definitions(GRADUS_VERSION="${PROJECT_VERSION}")
+add_subdirectory(core)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+if(GRADUS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(TARGETS gradus gradus-server)
+install(TARGETS gradus_core gradus_proto gradus_client EXPORT gradus-targets)
+install(DIRECTORY core client ${GRADUS_INCLUDE_DIR}/gradus/v1 proto/gradus/v1
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gradus
+        FILES_MATCHING PATTERN *.h PATTERN *.proto
+        REGEX "/client/(cli|examples|python)$|-inl\\.h$" EXCLUDE)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(gradus-config-version.cmake COMPATIBILITY SameMinorVersion)
+file(CONFIGURE OUTPUT gradus-config.cmake @ONLY CONTENT [[
+include(CMakeFindDependencyMacro)
+find_dependency(absl CONFIG)
+find_dependency(Eigen3 CONFIG)
+find_dependency(fmt CONFIG)
+find_dependency(hwy CONFIG)
+find_dependency(Protobuf MODULE)
+find_dependency(gRPC CONFIG)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/gradus-targets.cmake)
+]])
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gradus)
+install(EXPORT gradus-targets NAMESPACE gradus:: DESTINATION ${package_dir})
+install(FILES ${PROJECT_BINARY_DIR}/gradus-config.cmake
+              ${PROJECT_BINARY_DIR}/gradus-config-version.cmake DESTINATION ${package_dir})

@@ -1,0 +1,118 @@
+#include <grpc/support/log.h>
+
+#include <array>
+#include <map>
+
+#include "gradus/client/cli/command.h"
+
+namespace gradus::cli {
+namespace {
+
+struct Subcommand {
+  const char* name;
+  const char* summary;
+  Action (*declare)(CLI::App&);
+};
+
+constexpr std::array kSubcommands = std::to_array<Subcommand>({
+    {"demo", "Race the methods on Rosenbrock's valley, or fit a table of your own", Demo},
+    {"methods", "List the methods and their hyperparameters", Methods},
+    {"create", "Start a session", Create},
+    {"list", "List the sessions", List},
+    {"show", "Describe a session", Show},
+    {"set", "Change a session's hyperparameters, stop rules or bounds", Set},
+    {"delete", "Remove sessions for good", Delete},
+    {"run", "Minimise what a command computes; run it again to carry on", Run},
+    {"ask", "Print the point to evaluate next", Ask},
+    {"tell", "Report the value and the gradient at that point", Tell},
+    {"solution", "Print the best point so far", Solution},
+    {"history", "Print the progress of each step", History},
+    {"watch", "Show a run live", Watch},
+    {"diagnose", "Say why a run is slow, and what to set instead", Diagnose},
+    {"analyze", "Say exactly how momentum behaves on a quadratic", Analyze},
+    {"fork", "Copy a session, with other settings if wanted", Fork},
+    {"export", "Save a session to a file", Export},
+    {"import", "Make a session from such a file", Import},
+});
+
+constexpr int kUsageExit = 2;
+
+// docs/cli.md lists these.
+int ExitCode(const absl::Status& status) {
+  const std::string reason = core::ReasonName(status);
+  if (reason == kNotConverged.name) return 8;
+  if (reason == kNothingToAsk.name) return 9;
+  if (reason == kCommandFailed.name) return 10;
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return 0;
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kOutOfRange:
+      return kUsageExit;
+    case absl::StatusCode::kNotFound:
+      return 3;
+    case absl::StatusCode::kAlreadyExists:
+    case absl::StatusCode::kAborted:
+    case absl::StatusCode::kFailedPrecondition:
+      return 4;
+    case absl::StatusCode::kUnavailable:
+      return 5;
+    case absl::StatusCode::kResourceExhausted:
+      return 6;
+    case absl::StatusCode::kDataLoss:
+      return 7;
+    default:
+      return 1;
+  }
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("The command line of Gradus, an optimiser as a service", "gradus");
+  app.set_version_flag("--version", GRADUS_VERSION);
+  app.require_subcommand(1)->fallthrough();
+  ClientOptions options{.connect_timeout = std::chrono::seconds(1)};
+  std::optional<double> wait;
+  bool json = false;
+  app.add_option("--server", options.address, "HOST:PORT or unix:PATH; also GRADUS_SERVER")
+      ->capture_default_str();
+  app.add_option("--wait", wait,
+                 "Seconds to wait for the server (default: 1 at first, 600 once it has answered)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_flag("--json", json, "Print JSON, for scripts");
+  std::map<const CLI::App*, Action> actions;
+  for (const Subcommand& subcommand : kSubcommands) {
+    CLI::App* command = app.add_subcommand(subcommand.name, subcommand.summary);
+    actions[command] = subcommand.declare(*command);
+  }
+  // CLI11 would hand what follows "--" to the top level, and split a word such as [a,b].
+  char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
+  const std::vector<std::string> after_dashes(std::min(dashes + 1, argv + argc), argv + argc);
+  try {
+    app.parse(static_cast<int>(dashes - argv), argv);
+    if (!after_dashes.empty() && !app.got_subcommand("run")) throw CLI::ExtrasError(after_dashes);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageExit;
+  }
+
+  if (wait) options.connect_timeout = options.retry_timeout = std::chrono::duration<double>(*wait);
+  options.on_waiting = [](const absl::Status& why) {
+    fmt::print(stderr, "gradus: {}; trying again\n", core::Message(why));
+  };
+  gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});  // The status says all that matters.
+  absl::Status status = actions[app.get_subcommands()[0]]({Client(options), json, after_dashes});
+  if (std::fflush(stdout) != 0) status.Update(absl::InternalError("cannot write the output"));
+  if (!status.ok()) fmt::print(stderr, "gradus: {}\n", core::Message(status));
+  return ExitCode(status);
+}
+
+}  // namespace
+}  // namespace gradus::cli
+
+int main(int argc, char** argv) {
+  try {
+    return gradus::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "gradus: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,214 @@
+#include "gradus/client/client.h"
+
+#include "gradus/client/chunks.h"
+#include "gradus/client/connection.h"
+
+namespace gradus {
+namespace {
+
+using Stub = internal::Connection::Stub;
+using CreateCall = grpc::ClientWriter<v1::CreateSessionRequest>;
+
+template <class Response>
+absl::StatusOr<v1::Session> SessionOf(const absl::StatusOr<Response>& response) {
+  if (!response.ok()) return response.status();
+  return response->session();
+}
+
+// Sends `values` in the field that `place` picks. A failed write shows in the call's status.
+template <class Scalar>
+void Upload(CreateCall& call, std::span<const Scalar> values, auto place) {
+  for (v1::CreateSessionRequest message; !values.empty();) {
+    internal::TakeChunk(values, *place(message));
+    if (!call.Write(message)) return;
+  }
+}
+
+// Sends one side of the bounds in chunks, whichever form it has.
+void UploadBound(CreateCall& call, const v1::Vector& side, v1::Vector* (v1::Bounds::*field)()) {
+  const auto place = [field](v1::CreateSessionRequest& message) {
+    return (message.mutable_spec()->mutable_bounds()->*field)();
+  };
+  if (side.raw().empty()) {
+    Upload(call, std::span(side.values().data(), side.values().size()), place);
+    return;
+  }
+  for (size_t sent = 0; sent < side.raw().size(); sent += internal::kChunkBytes) {
+    v1::CreateSessionRequest message;
+    v1::Vector& chunk = *place(message);
+    chunk.set_raw(side.raw().substr(sent, internal::kChunkBytes));
+    chunk.set_raw_type(side.raw_type());
+    chunk.set_more(sent + internal::kChunkBytes < side.raw().size());
+    if (!call.Write(message)) return;
+  }
+}
+
+template <class Scalar>
+absl::StatusOr<BasicSession<Scalar>> Attach(std::shared_ptr<internal::Connection> connection,
+                                            const v1::Session& description) {
+  BasicSession<Scalar> session(std::move(connection), description);
+  if (absl::Status status = session.Refresh(); !status.ok()) return status;
+  return session;
+}
+
+}  // namespace
+
+Client::Client(ClientOptions options)
+    : connection_(std::make_shared<internal::Connection>(std::move(options))) {}
+
+template <class Scalar>
+absl::StatusOr<BasicSession<Scalar>> Client::Start(const v1::SessionSpec& spec,
+                                                   Eigen::Index dimension,
+                                                   std::span<const Scalar> start,
+                                                   const CreateOptions& options) const {
+  v1::CreateSessionRequest first;
+  first.set_session_id(options.id);
+  first.set_resume(options.resume);
+  first.set_request_id(internal::NewRequestId());
+  first.set_dimension(dimension);
+  *first.mutable_spec() = spec;
+  first.mutable_spec()->clear_bounds();
+
+  v1::CreateSessionResponse response;
+  const absl::Status status = connection_->Call(options.id, [&](grpc::ClientContext& context) {
+    const auto call = connection_->stub().StreamCreateSession(&context, &response);
+    call->Write(first);
+    UploadBound(*call, spec.bounds().lower(), &v1::Bounds::mutable_lower);
+    UploadBound(*call, spec.bounds().upper(), &v1::Bounds::mutable_upper);
+    Upload(*call, start,
+           [](v1::CreateSessionRequest& message) { return message.mutable_initial_point(); });
+    call->WritesDone();
+    return call->Finish();
+  });
+  if (!status.ok()) return status;
+  return Attach<Scalar>(connection_, response.session());
+}
+
+template <class Scalar>
+absl::StatusOr<BasicSession<Scalar>> Client::Open(const std::string& id) const {
+  const absl::StatusOr<v1::Session> description = Get(id);
+  if (!description.ok()) return description.status();
+  return Attach<Scalar>(connection_, *description);
+}
+
+template absl::StatusOr<Session> Client::Start(const v1::SessionSpec&, Eigen::Index,
+                                               std::span<const double>, const CreateOptions&) const;
+template absl::StatusOr<SessionF> Client::Start(const v1::SessionSpec&, Eigen::Index,
+                                                std::span<const float>, const CreateOptions&) const;
+template absl::StatusOr<Session> Client::Open<double>(const std::string&) const;
+template absl::StatusOr<SessionF> Client::Open<float>(const std::string&) const;
+
+absl::StatusOr<v1::Session> Client::Get(const std::string& id) const {
+  v1::GetSessionRequest request;
+  request.set_session_id(id);
+  return SessionOf(connection_->Unary(&Stub::GetSession, id, request));
+}
+
+absl::StatusOr<std::vector<v1::Session>> Client::List() const {
+  std::vector<v1::Session> sessions;
+  v1::ListSessionsRequest request;
+  request.set_page_size(1000);
+  do {
+    const auto page = connection_->Unary(&Stub::ListSessions, "", request);
+    if (!page.ok()) return page.status();
+    sessions.insert(sessions.end(), page->sessions().begin(), page->sessions().end());
+    request.set_page_token(page->next_page_token());
+  } while (!request.page_token().empty());
+  return sessions;
+}
+
+absl::StatusOr<v1::Session> Client::Update(const v1::UpdateSessionRequest& request) const {
+  return SessionOf(connection_->Unary(&Stub::UpdateSession, request.session_id(), request));
+}
+
+absl::Status Client::Delete(const std::string& id, const std::string& uid) const {
+  v1::DeleteSessionRequest request;
+  request.set_session_id(id);
+  request.set_session_uid(uid);
+  int attempts = 0;
+  const absl::Status status = connection_->Call(id, [&](grpc::ClientContext& context) {
+    ++attempts;
+    v1::DeleteSessionResponse response;
+    return connection_->stub().DeleteSession(&context, request, &response);
+  });
+  // An earlier attempt, whose reply was lost, may have done it.
+  return attempts > 1 && absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+absl::Status Client::History(v1::ReadHistoryRequest request,
+                             const std::function<bool(const v1::Progress&)>& visit) const {
+  return connection_->Call(request.session_id(), [&](grpc::ClientContext& context) {
+    const auto call = connection_->stub().ReadHistory(&context, request);
+    for (v1::ReadHistoryResponse response; call->Read(&response);) {
+      for (const v1::Progress& entry : response.entries()) {
+        request.set_after_step(entry.steps());
+        if (visit(entry)) continue;
+        context.TryCancel();
+        call->Finish();
+        return grpc::Status::OK;
+      }
+    }
+    return call->Finish();
+  });
+}
+
+absl::StatusOr<v1::Session> Client::Fork(v1::ForkSessionRequest request) const {
+  if (request.request_id().empty()) request.set_request_id(internal::NewRequestId());
+  return SessionOf(connection_->Unary(&Stub::ForkSession, request.session_id(), request));
+}
+
+absl::StatusOr<std::string> Client::Export(const std::string& id) const {
+  v1::ExportSessionRequest request;
+  request.set_session_id(id);
+  std::string data;
+  const absl::Status status = connection_->Call(id, [&](grpc::ClientContext& context) {
+    data.clear();
+    const auto call = connection_->stub().ExportSession(&context, request);
+    for (v1::ExportSessionResponse piece; call->Read(&piece);) data += piece.data();
+    return call->Finish();
+  });
+  if (!status.ok()) return status;
+  return data;
+}
+
+absl::StatusOr<v1::Session> Client::Import(const std::string& id, std::string_view data) const {
+  const std::string request_id = internal::NewRequestId();
+  v1::ImportSessionResponse response;
+  const absl::Status status = connection_->Call(id, [&](grpc::ClientContext& context) {
+    const auto call = connection_->stub().ImportSession(&context, &response);
+    v1::ImportSessionRequest piece;
+    piece.set_session_id(id);
+    piece.set_request_id(request_id);
+    for (size_t sent = 0; call->Write(piece) && sent < data.size(); sent += internal::kChunkBytes) {
+      piece.Clear();
+      piece.mutable_data()->assign(data.substr(sent, internal::kChunkBytes));
+    }
+    call->WritesDone();
+    return call->Finish();
+  });
+  if (!status.ok()) return status;
+  return response.session();
+}
+
+absl::StatusOr<v1::DiagnoseSessionResponse> Client::Diagnose(const std::string& id) const {
+  v1::DiagnoseSessionRequest request;
+  request.set_session_id(id);
+  return connection_->Unary(&Stub::DiagnoseSession, id, request);
+}
+
+absl::StatusOr<v1::AnalyzeMomentumResponse> Client::AnalyzeMomentum(
+    const v1::AnalyzeMomentumRequest& request) const {
+  v1::AnalyzeMomentumResponse response;
+  const absl::Status status = connection_->Call("", [&](grpc::ClientContext& context) {
+    return v1::AnalysisService::NewStub(connection_->channel())
+        ->AnalyzeMomentum(&context, request, &response);
+  });
+  if (!status.ok()) return status;
+  return response;
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Client::ServerInfo() const {
+  return connection_->Unary(&Stub::GetServerInfo, "", v1::GetServerInfoRequest());
+}
+
+}  // namespace gradus

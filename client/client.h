@@ -1,0 +1,75 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gradus/client/options.h"
+#include "gradus/client/session.h"
+#include "gradus/v1/analysis.pb.h"
+#include "gradus/v1/lifecycle.pb.h"
+#include "gradus/v1/server_info.pb.h"
+
+namespace gradus {
+
+struct CreateOptions {
+  std::string id;       // Empty: the server picks one.
+  bool resume = false;  // Carry on with the session of this id, if this same request made it.
+};
+
+// A connection to a server. Every call waits for it, and is sent again if the connection breaks.
+// Errors are the server's statuses; see ReasonOf. Any thread may call, and copies share the
+// channel.
+class Client {
+ public:
+  explicit Client(ClientOptions options = {});
+
+  // Scalar is double or float, as in BasicSession.
+  template <class Scalar = double>
+  absl::StatusOr<BasicSession<Scalar>> Create(const v1::SessionSpec& spec,
+                                              const typename BasicSession<Scalar>::VectorRef& start,
+                                              const CreateOptions& options = {}) const {
+    return Start<Scalar>(spec, start.size(), std::span(start.data(), start.size()), options);
+  }
+  template <class Scalar = double>
+  absl::StatusOr<BasicSession<Scalar>> CreateAtZero(const v1::SessionSpec& spec,
+                                                    Eigen::Index dimension,
+                                                    const CreateOptions& options = {}) const {
+    return Start<Scalar>(spec, dimension, {}, options);
+  }
+  template <class Scalar = double>
+  absl::StatusOr<BasicSession<Scalar>> Open(const std::string& id) const;
+
+  absl::StatusOr<v1::Session> Get(const std::string& id) const;
+  absl::StatusOr<std::vector<v1::Session>> List() const;
+  absl::StatusOr<v1::Session> Update(const v1::UpdateSessionRequest& request) const;
+  absl::Status Delete(const std::string& id, const std::string& uid = "") const;
+
+  // Shows each entry to `visit`, once, until the history ends or `visit` returns false.
+  absl::Status History(v1::ReadHistoryRequest request,
+                       const std::function<bool(const v1::Progress&)>& visit) const;
+
+  absl::StatusOr<v1::Session> Fork(v1::ForkSessionRequest request) const;
+  absl::StatusOr<std::string> Export(const std::string& id) const;
+  absl::StatusOr<v1::Session> Import(const std::string& id, std::string_view data) const;
+
+  absl::StatusOr<v1::DiagnoseSessionResponse> Diagnose(const std::string& id) const;
+  absl::StatusOr<v1::AnalyzeMomentumResponse> AnalyzeMomentum(
+      const v1::AnalyzeMomentumRequest& request) const;
+
+  absl::StatusOr<v1::GetServerInfoResponse> ServerInfo() const;
+
+ private:
+  template <class Scalar>
+  absl::StatusOr<BasicSession<Scalar>> Start(const v1::SessionSpec& spec, Eigen::Index dimension,
+                                             std::span<const Scalar> start,
+                                             const CreateOptions& options) const;
+
+  std::shared_ptr<internal::Connection> connection_;
+};
+
+}  // namespace gradus

@@ -1,0 +1,57 @@
+"""Where a session stands, for programs and for people."""
+
+import sys
+import time
+from typing import Literal, NamedTuple
+
+from gradus.v1 import session_pb2
+
+State = Literal["running", "converged", "step_limit", "stalled"]
+
+_STATES: dict[int, State] = {
+    session_pb2.SESSION_STATE_RUNNING: "running",
+    session_pb2.SESSION_STATE_CONVERGED: "converged",
+    session_pb2.SESSION_STATE_STEP_LIMIT: "step_limit",
+    session_pb2.SESSION_STATE_STALLED: "stalled",
+}
+
+
+class Progress(NamedTuple):
+    """The value and max|g| are of the latest accepted evaluation."""
+
+    state: State
+    stop_reason: str
+    steps: int
+    iterations: int
+    value: float | None
+    gradient_norm: float | None
+    learning_rate: float | None
+
+
+def from_message(message: session_pb2.Progress) -> Progress:
+    return Progress(
+        _STATES[message.state],
+        message.stop_reason,
+        message.steps,
+        message.iterations,
+        message.value if message.HasField("value") else None,
+        message.gradient_norm if message.HasField("gradient_norm") else None,
+        message.learning_rate if message.HasField("learning_rate") else None,
+    )
+
+
+class ProgressLine:
+    """One line on standard error, rewritten in place."""
+
+    def __init__(self, label: str, visible: bool | None) -> None:
+        self._label = label
+        self._visible = sys.stderr.isatty() if visible is None else visible
+        self._due = 0.0
+
+    def show(self, progress: Progress, *, last: bool = False) -> None:
+        if not self._visible or (time.monotonic() < self._due and not last):
+            return
+        self._due = time.monotonic() + 0.1
+        value, norm = ("-" if x is None else f"{x:.6g}" for x in progress[4:6])
+        text = f"{self._label}  step {progress.steps}  value {value}  max|g| {norm}"
+        print(f"\r{text:<72}", end="\n" if last else "", file=sys.stderr, flush=True)

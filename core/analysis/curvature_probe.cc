@@ -1,0 +1,69 @@
+#include "gradus/core/analysis/curvature_probe.h"
+
+#include <algorithm>
+
+#include "gradus/core/analysis/ritz.h"
+
+namespace gradus::core {
+namespace {
+
+// Windows come often at first, so that advice comes soon and the stiff modes are seen before they
+// die away. After that they are rare enough to cost a step next to nothing.
+bool IsSampled(uint64_t step) {
+  const uint64_t period = step < 32 ? 16 : step < 256 ? 32 : 128;
+  return step % period < CurvatureProbe::kWindow;
+}
+
+}  // namespace
+
+std::optional<Dynamics> CurvatureProbe::DynamicsOf(const Spec& spec) {
+  const bool nesterov = spec.method == "nesterov";
+  if (!nesterov && spec.method != "momentum" && spec.method != "gradient_descent")
+    return std::nullopt;
+  return Dynamics{spec.hyperparameters["learning_rate"], spec.hyperparameters["momentum"],
+                  nesterov};
+}
+
+bool CurvatureProbe::Watches(const Run& run) {
+  return run.dimension() <= kMaxDimension && DynamicsOf(run.spec());
+}
+
+void CurvatureProbe::Observe(const Run& run, const Evaluation& evaluation) {
+  if (!Watches(run)) return;
+  step_rate_ = evaluation.learning_rate;
+  if (!IsSampled(seen_++)) return;
+  points_.push_back(run.Ask().point);
+  gradients_.push_back(evaluation.gradient);
+  if (points_.size() < kWindow) return;
+
+  const WindowEstimate estimate = EstimateWindow(points_, gradients_);
+  points_.clear();
+  gradients_.clear();
+  quadratic_ = quadratic_ && estimate.quadratic;
+  stiffest_ = std::max(stiffest_, estimate.steepest_secant);
+  if (estimate.spectrum) {
+    flattest_ = std::min(flattest_, estimate.spectrum->flattest);
+    stiffest_ = std::max(stiffest_, estimate.spectrum->stiffest);
+  }
+  if (verdicts_.size() >= 4) verdicts_.erase(verdicts_.begin());
+  verdicts_.push_back(estimate.spectrum ? 1 : 0);
+}
+
+void CurvatureProbe::Alert() {
+  seen_ = points_.size();  // A window that is being filled goes on as the first.
+  step_rate_.reset();
+}
+
+std::optional<Spectrum> CurvatureProbe::spectrum() const {
+  if (std::ranges::count(verdicts_, 1) < 3 || !(flattest_ > 0 && flattest_ <= stiffest_))
+    return std::nullopt;
+  return Spectrum{flattest_, stiffest_};
+}
+
+bool CurvatureProbe::Fits(const Run& run) const {
+  const auto whole = [&](const Vector& vector) { return vector.size() == run.dimension(); };
+  return points_.size() == gradients_.size() && points_.size() < kWindow &&
+         std::ranges::all_of(points_, whole) && std::ranges::all_of(gradients_, whole);
+}
+
+}  // namespace gradus::core

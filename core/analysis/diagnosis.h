@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "gradus/core/analysis/curvature_probe.h"
+
+namespace gradus::core {
+
+struct Diagnosis {
+  struct Findings {
+    // Under the run's own settings.
+    Mode stiffest;
+    Mode flattest;
+    Tuning suggestion;
+  };
+
+  std::string summary;
+  std::optional<Findings> findings;  // Unset where the gradients do not support an estimate.
+};
+
+// What is holding `run` back, and what to set instead. `probe` has watched it.
+Diagnosis Diagnose(const Run& run, const CurvatureProbe& probe);
+
+}  // namespace gradus::core

@@ -1,0 +1,80 @@
+// The list of methods. Highway compiles this file, and the rules in it, once for each SIMD target.
+
+#include <fmt/format.h>
+
+#include "gradus/core/method.h"
+#include "gradus/core/rules/driver.h"
+#include "gradus/core/search/methods.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gradus/core/registry.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+// These have no include guards: each target needs its own copy. A file may use those above it.
+// clang-format off
+#include "gradus/core/simd/lanes-inl.h"
+#include "gradus/core/simd/fused_loop-inl.h"
+#include "gradus/core/rules/gradient_descent-inl.h"
+#include "gradus/core/rules/momentum-inl.h"
+#include "gradus/core/rules/nesterov-inl.h"
+#include "gradus/core/rules/adagrad-inl.h"
+#include "gradus/core/rules/rmsprop-inl.h"
+#include "gradus/core/rules/adadelta-inl.h"
+#include "gradus/core/rules/adam-inl.h"
+#include "gradus/core/rules/sgd_hd-inl.h"
+#include "gradus/core/rules/sgdn_hd-inl.h"
+#include "gradus/core/rules/adam_hd-inl.h"
+// clang-format on
+
+namespace gradus::core::HWY_NAMESPACE {
+
+const std::vector<MethodInfo>& MethodsOnTarget() {
+  // clang-format off
+  static const auto* const methods = new std::vector<MethodInfo>{
+      ElementWise(GradientDescentRule()),
+      ElementWise(MomentumRule()),
+      ElementWise(NesterovRule()),
+      ElementWise(AdagradRule()),
+      ElementWise(RmspropRule()),
+      ElementWise(AdadeltaRule()),
+      ElementWise(AdamRule()),
+      ElementWise(SgdHdRule()),
+      ElementWise(SgdnHdRule()),
+      ElementWise(AdamHdRule()),
+      SteepestDescentMethod(),
+      FletcherReevesMethod(),
+      PolakRibiereMethod(),
+      LinearCgMethod(),
+      LbfgsMethod(),
+  };
+  // clang-format on
+  return *methods;
+}
+
+std::string_view TargetName() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace gradus::core::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace gradus::core {
+
+HWY_EXPORT(MethodsOnTarget);
+HWY_EXPORT(TargetName);
+
+const std::vector<MethodInfo>& Methods() { return HWY_DYNAMIC_DISPATCH(MethodsOnTarget)(); }
+
+std::string_view SimdTarget() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+
+absl::StatusOr<const MethodInfo*> FindMethod(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const MethodInfo& method : Methods()) {
+    if (method.name == name) return &method;
+    names.push_back(method.name);
+  }
+  return Error(kBadSetting, "there is no method {}; choose from: {}", Quote(name),
+               fmt::join(names, ", "));
+}
+
+}  // namespace gradus::core
+#endif

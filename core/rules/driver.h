@@ -1,0 +1,12 @@
+#pragma once
+
+#include "gradus/core/method.h"
+#include "gradus/core/rules/rule.h"
+
+namespace gradus::core {
+
+// A rule as a method. The driver owns all that rules have in common: the rate, the checks, the
+// bounds and the stop rules.
+MethodInfo ElementWise(const Rule& rule);
+
+}  // namespace gradus::core

@@ -1,0 +1,67 @@
+#include "gradus/core/simd/pass.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gradus::core {
+namespace {
+
+Pass Part(Pass pass, size_t begin, size_t size) {
+  const size_t offset = begin * SizeOf(pass.type);
+  pass.size = size;
+  pass.gradient += offset;
+  if (pass.lower != nullptr) {
+    pass.lower += offset;
+    pass.upper += offset;
+  }
+  for (size_t i = 0; i < pass.arrays; ++i) {
+    pass.in[i] += offset;
+    pass.out[i] += offset;
+  }
+  return pass;
+}
+
+Scan Merge(Scan a, Scan b) {
+  return {.gradient_norm = std::max(a.gradient_norm, b.gradient_norm),
+          .finite = a.finite && b.finite};
+}
+
+// The last few elements go through the same loop as the others, padded with zeros.
+Scan SweepTail(const Kernel& kernel, const Pass& tail) {
+  using Group = std::array<char, kKernelGroup * sizeof(double)>;
+  alignas(64) std::array<Group, 3 + 2 * kMaxArrays> groups;
+  Group* unused = groups.data();
+  const size_t bytes = tail.size * SizeOf(tail.type);
+  const auto pad = [&](const char* from) {
+    unused->fill(0);
+    return static_cast<char*>(std::memcpy((unused++)->data(), from, bytes));
+  };
+
+  Pass padded = tail;
+  padded.size = kKernelGroup;
+  padded.gradient = pad(tail.gradient);
+  if (tail.lower != nullptr) {
+    padded.lower = pad(tail.lower);
+    padded.upper = pad(tail.upper);
+  }
+  for (size_t i = 0; i < tail.arrays; ++i) {
+    padded.in[i] = pad(tail.in[i]);
+    padded.out[i] = (unused++)->data();
+  }
+  const Scan scan = kernel(padded);
+  for (size_t i = 0; i < tail.arrays; ++i) std::memcpy(tail.out[i], padded.out[i], bytes);
+  return scan;
+}
+
+}  // namespace
+
+Scan Sweep(const Kernel& kernel, const Pass& pass) {
+  const size_t whole = pass.size - pass.size % kKernelGroup;
+  Scan scan;
+  if (whole > 0) scan = kernel(Part(pass, 0, whole));
+  if (whole < pass.size)
+    scan = Merge(scan, SweepTail(kernel, Part(pass, whole, pass.size - whole)));
+  return scan;
+}
+
+}  // namespace gradus::core

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "gradus/core/vector.h"
+
+namespace gradus::core {
+
+// The point and a rule's slots.
+inline constexpr size_t kMaxArrays = 5;
+// A kernel takes whole groups of this many elements: a vector of the widest target.
+inline constexpr size_t kKernelGroup = 16;
+
+// One sweep over the parameters. It reads `in` and writes `out`, so a bad result is simply dropped.
+struct Pass {
+  DataType type = DataType::kFloat64;
+  size_t size = 0;
+  double rate = 0;
+  const char* gradient = nullptr;
+  const char* lower = nullptr;  // Both null without bounds.
+  const char* upper = nullptr;
+  size_t arrays = 0;
+  std::array<const char*, kMaxArrays> in{};
+  std::array<char*, kMaxArrays> out{};
+};
+
+// What a sweep saw on its way.
+struct Scan {
+  double gradient_norm = 0;  // max|g|, projected under bounds.
+  bool finite = true;        // The gradient and all that was written.
+};
+
+// A rule's fused loop. `size` is a multiple of kKernelGroup.
+using Kernel = std::function<Scan(const Pass&)>;
+
+// Runs `kernel` over a pass of any size.
+Scan Sweep(const Kernel& kernel, const Pass& pass);
+
+}  // namespace gradus::core

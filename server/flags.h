@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "gradus/server/session/session_table.h"
+
+namespace gradus::server {
+
+struct Flags {
+  std::string listen = "127.0.0.1:50051";
+  std::string data;
+  std::string backup;
+  std::string log_level = "info";
+  session::Limits limits;
+};
+
+// From the command line, else GRADUS_* variables, else the config file. Gives an exit code instead
+// once it has printed help or an error.
+std::variant<Flags, int> ParseFlags(int argc, char** argv);
+
+}  // namespace gradus::server

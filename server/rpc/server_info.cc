@@ -1,0 +1,29 @@
+#include "gradus/server/rpc/handlers.h"
+#include "gradus/server/rpc/replies.h"
+
+namespace gradus::rpc {
+
+absl::Status GetServerInfo(Call call, const v1::GetServerInfoRequest& /*request*/,
+                           v1::GetServerInfoResponse& response) {
+  const session::Limits& limits = call.sessions.limits();
+  response.set_version(GRADUS_VERSION);
+  response.set_simd_target(std::string(core::SimdTarget()));
+  response.mutable_limits()->set_max_dimension(limits.max_dimension);
+  response.mutable_limits()->set_memory_bytes(limits.memory_bytes);
+  response.mutable_limits()->set_max_message_bytes(kMaxMessageBytes);
+  for (const core::MethodInfo& method : core::Methods()) {
+    v1::MethodInfo& out = *response.add_methods();
+    out.set_name(std::string(method.name));
+    out.set_summary(std::string(method.summary));
+    out.set_takes_bounds(method.takes_bounds);
+    for (const core::Hyperparameter& row : method.hyperparameters) {
+      auto& hyperparameter = *out.add_hyperparameters();
+      hyperparameter.set_name(std::string(row.name));
+      hyperparameter.set_range(row.range.ToString());
+      if (row.default_value) hyperparameter.set_default_value(*row.default_value);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradus::rpc

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "gradus/core/state.h"
+
+namespace gradus::session {
+
+// The progress after each step, in bounded space. When it is full, the newest entries stay whole
+// and the rest are thinned to every second, fourth, ... step, so the whole run keeps its shape.
+class History {
+ public:
+  static constexpr size_t kMostEntries = 1024;
+  static constexpr size_t kNewestKept = 256;
+
+  void Add(const core::Progress& progress);
+  std::vector<core::Progress> After(uint64_t step) const;
+  size_t bytes() const { return entries_.capacity() * sizeof(core::Progress); }
+
+  static void Fields(auto& archive, auto& self) { archive(self.doublings_, self.entries_); }
+
+ private:
+  uint8_t doublings_ = 0;  // Older entries are 2^doublings steps apart.
+  std::vector<core::Progress> entries_;
+};
+
+}  // namespace gradus::session

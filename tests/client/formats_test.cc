@@ -1,0 +1,68 @@
+#include <bit>
+#include <random>
+
+#include "gradus/client/cli/formats/dataset.h"
+#include "gradus/client/cli/formats/numbers.h"
+#include "gradus/tests/support/checks.h"
+
+namespace gradus::cli {
+namespace {
+
+constexpr auto kBadInput = StatusCode::kInvalidArgument;
+
+TEST(NumberFiles, ReadAsProgramsWriteThem) {
+  for (const char* text :
+       {"1.5\n-2\n3e-100\n", "\xEF\xBB\xBF 1.5\r\n\r\n-2\t3E-100", "1.5D+00 -0.2d1 3.0-100",
+        "+1.5, -2, 3e-100,", "1.5,-2,3e-100", "0x1.8p0;-2.;.3e-99", "1.5\r-2\r3e-100"}) {
+    EXPECT_EQ(Must(ParseNumbers(text)).values, (std::vector{1.5, -2.0, 3e-100})) << text;
+  }
+}
+
+TEST(NumberFiles, CommaThatCouldBeADecimalPointIsNotGuessed) {
+  for (const char* text : {"1\n1,5", "1\n-1,5e3;2", "1\n1,234.5", "1\n1.234,5", "1\n1,5, 2,5"}) {
+    EXPECT_TRUE(Refused(ParseNumbers(text), kBadInput, "line 2: the comma")) << text;
+  }
+}
+
+TEST(NumberFiles, StrayWordOrWrongCountNamesTheLine) {
+  EXPECT_TRUE(Refused(ParseNumbers("1\n\n2 done"), kBadInput, "line 3: \"done\""));
+  EXPECT_TRUE(Refused(ParseNumbers("1.5-2.5"), kBadInput, "line 1"));
+  EXPECT_TRUE(Refused(ParseNumbers("********"), kBadInput, "line 1"));
+  EXPECT_TRUE(Refused(Must(ParseNumbers("1\n2\n\n3")).Expect(2, ""), kBadInput, "line 4"));
+  EXPECT_TRUE(Refused(Must(ParseNumbers("1\n2\n")).Expect(3, ""), kBadInput, "line 2"));
+}
+
+TEST(NumberFiles, ReadBackToTheSameBits) {
+  std::mt19937_64 random(1);
+  Eigen::VectorXd values(2000);
+  for (double& value : values) value = std::bit_cast<double>(random() & ~(uint64_t{1} << 52));
+  values.head(3) << -0.0, 5e-324, 1.7976931348623157e308;
+  EXPECT_EQ(V(Must(ParseNumbers(FormatVector(values))).values), V({values.begin(), values.end()}));
+}
+
+TEST(Datasets, ReadAsPeopleSaveThem) {
+  for (const char* text :
+       {"a,b,y\n1.5,2,no\n3,4,yes\n5,6,no\n", "1.5,2,no\n3,4,yes\n5,6,no",
+        "\xEF\xBB\xBF"
+        "a;b;y\r\n1,5;2;No\r\n;;\r\n3;4;YES\r\n5;6;no\r\n",
+        "Trial 7, March,\n\n\"a\",\"b, c\",\"y\"\n\"1.5\", 2 ,no,\n3,4,yes,\n5,6,no,\n",
+        "a\tb\ty\n1.5\t2\t0\n3\t4\t1.0\n5\t6\t0.0\n", "a  b y\n1.5  2 0\n3 4 1\n 5 6 0\n",
+        ",a,b,y\n0,1.5,2,0\n1,3,4,1\n2,5,6,0\n", "2019,2020,y\n1.5,2,0\n3,4,1\n5,6,0\n"}) {
+    const Dataset dataset = Must(ParseDataset(text));
+    EXPECT_EQ(dataset.features, (Eigen::MatrixXd{{1.5, 2}, {3, 4}, {5, 6}})) << text;
+    EXPECT_EQ(dataset.labels, (std::vector{0, 1, 0})) << text;
+  }
+}
+
+TEST(Datasets, FaultsNameTheirPlace) {
+  EXPECT_TRUE(Refused(ParseDataset("a,b,y\n1,2,0\n3,,1\n"), kBadInput, "line 3, column 2"));
+  EXPECT_TRUE(Refused(ParseDataset("1,x,0\n3,4,1\n5,6,0\n"), kBadInput, "line 1, column 2"));
+  EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,1\n5,6,1\n"), kBadInput, "line 2 has 2 cells"));
+  EXPECT_TRUE(Refused(ParseDataset("1,234;0\n2,500;1\n"), kBadInput, "line 1: the comma"));
+  EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,4,NA\n5,6,1\n"), kBadInput, "line 2: the label"));
+  EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,4,0\n"), kBadInput, "1 different labels"));
+  EXPECT_TRUE(Refused(ParseDataset("\n"), kBadInput, "no rows"));
+}
+
+}  // namespace
+}  // namespace gradus::cli

@@ -1,0 +1,246 @@
+#include <cmath>
+
+#include "gradus/core/search/algebra.h"
+#include "gradus/core/search/line_search.h"
+#include "gradus/tests/support/objectives.h"
+
+namespace gradus::core {
+namespace {
+
+using ::testing::HasSubstr;
+
+class EverySearch : public ::testing::TestWithParam<const char*> {
+ protected:
+  static core::Run From(const std::vector<double>& start, Spec spec = {}) {
+    spec.method = GetParam();
+    return Must(Run::Start(spec, V(start)));
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, EverySearch,
+                         ::testing::Values("steepest_descent", "cg_fletcher_reeves",
+                                           "cg_polak_ribiere", "lbfgs"));
+
+TEST_P(EverySearch, StepsBackFromWhereTheObjectiveIsUndefined) {
+  const std::vector<Evaluation> undefined{{V({kInfinity}), kInfinity},
+                                          {V({NAN}), NAN},
+                                          {V({1}), -kInfinity},
+                                          {V({NAN}), 0},
+                                          {.failed = true}};
+  for (const Evaluation& answer : undefined) {
+    for (const double start : {3.0, 30.0}) {
+      core::Run run = From({start});
+      Drive(run, [&](const Query& query) {
+        const double x = query.point[0];
+        return x <= 0 ? answer : Evaluation{V({1 - 1 / x}), x - std::log(x)};
+      });
+      EXPECT_EQ(run.progress().state, RunState::kConverged);
+      EXPECT_NEAR(run.Solution()[0], 1, 2e-6);
+    }
+  }
+}
+
+TEST_P(EverySearch, StopsAtAKinkWithTheLowestPointSeen) {
+  core::Run run = From({5.3});
+  const auto queries = Drive(run, testing::Scalar([](double x) { return std::abs(x - 2); },
+                                                  [](double x) { return x < 2 ? -1 : 1; }));
+  EXPECT_EQ(run.progress().state, RunState::kStalled);
+  const Vector lowest =
+      std::ranges::min(queries, {}, [](const Vector& x) { return std::abs(x[0] - 2); });
+  EXPECT_EQ(run.Solution(), lowest);
+  EXPECT_EQ(run.progress().value, std::abs(lowest[0] - 2));
+  EXPECT_NEAR(lowest[0], 2, 1e-9);
+}
+
+TEST_P(EverySearch, BlamesAGradientOfTheWrongSignAndRecoversOnceItIsMended) {
+  core::Run run = From({3});
+  const auto square = [](double x) { return x * x; };
+  EXPECT_LT(Drive(run, testing::Scalar(square, [](double x) { return -2 * x; })).size(), 25);
+  EXPECT_EQ(run.progress().state, RunState::kStalled);
+  EXPECT_THAT(run.progress().stop_reason, HasSubstr("gradient may be wrong"));
+  EXPECT_EQ(run.Solution()[0], 3);
+
+  run = Must(run.With({.method = GetParam(), .stop = {.max_steps = 100}}));
+  Drive(run, testing::Scalar(square, [](double x) { return 2 * x; }));
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+}
+
+TEST_P(EverySearch, TrialOnAHighPlateauIsNotConvergence) {
+  core::Run run = From({0});
+  Must(run.Step({V({1}), 12.1}));
+  Must(run.Step({V({0}), 32.8}));
+  EXPECT_TRUE(run.progress().running());
+  EXPECT_EQ(run.progress().value, 12.1);
+  EXPECT_EQ(run.Solution()[0], 0);
+}
+
+TEST_P(EverySearch, SaysWhenThereIsNoMinimum) {
+  core::Run run = From({0});
+  Drive(run, testing::Scalar([](double x) { return -x; }, [](double) { return -1; }));
+  EXPECT_THAT(run.progress().stop_reason, HasSubstr("no minimum"));
+}
+
+TEST_P(EverySearch, SaysWhenEveryTrialIsUndefined) {
+  core::Run run = From({1});
+  Must(run.Step({V({1}), 1}));
+  Drive(run, [](const Query&) { return Evaluation{.failed = true}; });
+  EXPECT_THAT(run.progress().stop_reason, HasSubstr("undefined"));
+}
+
+TEST_P(EverySearch, ConvergesWhenValuesSinkIntoRounding) {
+  core::Run run = From({0, 3, -2, 5}, {.stop = {.gradient_tolerance = 1e-10}});
+  Drive(run, [](const Query& query) {
+    Evaluation evaluation = Bowl("")(query);
+    evaluation.value = evaluation.value.value_or(0) + 1e9;
+    return evaluation;
+  });
+  EXPECT_EQ(run.progress().state, RunState::kConverged) << run.progress().stop_reason;
+}
+
+TEST_P(EverySearch, ConvergesOnValuesThatWereComputedInFloat32) {
+  core::Run run = From({0, 3, -2, 5});
+  Drive(run, [](const Query& query) {
+    Evaluation evaluation = Bowl("")(query);
+    evaluation.value = static_cast<float>(evaluation.value.value_or(0) + 10);
+    return evaluation;
+  });
+  EXPECT_EQ(run.progress().state, RunState::kConverged) << run.progress().stop_reason;
+}
+
+TEST_P(EverySearch, ObjectiveInSmallUnitsIsNotConvergedAtItsStart) {
+  core::Run run = From({5});
+  Drive(run, testing::Scalar([](double x) { return 1e-12 * x * x; },
+                             [](double x) { return 2e-12 * x; }));
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+  EXPECT_LE(std::abs(run.Solution()[0]), 5e-3);
+}
+
+TEST_P(EverySearch, ToleranceThatCannotBeMetEndsInAStall) {
+  core::Run run = From({0, 0}, {.stop = {.gradient_tolerance = 0}});
+  Drive(run, [](const Query& query) {
+    const double x = query.point[0];
+    const double y = query.point[1];
+    // The 1e-30 keeps the gradient from ever being exactly zero.
+    return Evaluation{V({std::exp(x) - 3 + 1e-30, 7 * y - 1}),
+                      std::exp(x) - 3 * x + 3.5 * y * y - y};
+  });
+  EXPECT_EQ(run.progress().state, RunState::kStalled);
+  EXPECT_NEAR(run.Solution()[0], std::log(3), 1e-7);
+}
+
+TEST_P(EverySearch, NoTrialIsFurtherThanMaxMove) {
+  for (const DataType type : {DataType::kFloat64, DataType::kFloat32}) {
+    core::Run run = From({-1.2, 1}, {.hyperparameters = {{"max_move", 0.03}}, .data_type = type});
+    for (int i = 0; i < 300 && run.progress().running(); ++i) {
+      ASSERT_LE(MaxAbs(Plus(run.Ask().point, -1, run.Solution())), 0.03);
+      Must(run.Step(Rosenbrock(run.Ask())));
+    }
+    EXPECT_GT(run.progress().iterations, 20);
+  }
+}
+
+TEST_P(EverySearch, TighterToleranceReopensAConvergedRun) {
+  core::Run run = From({0, 3}, {.stop = {.gradient_tolerance = 0.1}});
+  Drive(run, Bowl(""));
+  EXPECT_FALSE(Must(run.With({.method = GetParam(), .stop = {.gradient_tolerance = 0.2}}))
+                   .progress()
+                   .running());
+  run = Must(run.With({.method = GetParam(), .stop = {.gradient_tolerance = 1e-11}}));
+  EXPECT_FALSE(Drive(run, Bowl("")).empty());
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+  EXPECT_LE(MaxAbs(Bowl("")({.point = run.Solution()}).gradient), 1e-11);
+}
+
+TEST(SteepestDescent, SuccessiveStepsAreOrthogonal) {
+  core::Run run = Must(Run::Start({.method = "steepest_descent"}, V({-1.2, 1})));
+  std::vector<Vector> moves;
+  for (uint64_t iteration = 0; iteration < 20; ++iteration) {
+    const Vector from = run.Solution();
+    while (run.progress().iterations == iteration) Must(run.Step(Rosenbrock(run.Ask())));
+    const Vector move = Plus(run.Solution(), -1, from);
+    moves.push_back(Scaled(1 / std::sqrt(Dot(move, move)), move));
+    if (iteration > 0) EXPECT_NEAR(Dot(moves[iteration], moves[iteration - 1]), 0, 1e-4);
+  }
+}
+
+TEST(PolakRibiere, RestartsWhenTheDirectionWouldClimb) {
+  core::Run run = Must(Run::Start({.method = "cg_polak_ribiere"}, V({0})));
+  Must(run.Step({V({1}), 0}));
+  Must(run.Step({V({-0.3}), -0.35}));
+  ASSERT_EQ(run.progress().iterations, 1);
+  EXPECT_TRUE(run.progress().running());
+  EXPECT_GT(run.Ask().point[0], run.Solution()[0]);
+}
+
+TEST(Lbfgs, SolvesRosenbrockInAboutAsManyEvaluationsAsSciPy) {
+  core::Run run = Must(Run::Start({.method = "lbfgs"}, V({-1.2, 1})));
+  EXPECT_LE(Drive(run, Rosenbrock).size(), 55);  // L-BFGS-B takes 45.
+  EXPECT_NEAR(run.Solution()[1], 1, 1e-5);
+}
+
+TEST(Lbfgs, KeepsNoMorePairsThanItsMemory) {
+  EXPECT_EQ(Must(Resolve({.method = "lbfgs"}, 100)).hyperparameters["memory"], 100);
+  EXPECT_EQ(Must(Resolve({.method = "lbfgs"}, 1'000'000)).hyperparameters["memory"], 10);
+  core::Run run = Must(Run::Start({"lbfgs", {{"memory", 3}}}, V({-1.2, 1})));
+  const size_t without_pairs = run.state().vectors.size();
+  Drive(run, Rosenbrock, 20);
+  EXPECT_EQ(run.state().vectors.size(), without_pairs + 6);
+}
+
+TEST(Lbfgs, BoundsSetInMidSearchHoldFromTheNextQuery) {
+  for (int steps = 1; steps < 12; ++steps) {
+    core::Run run = Must(Run::Start({.method = "lbfgs"}, V({-1.2, 1})));
+    Drive(run, Rosenbrock, steps);
+    const Vector pending = run.Ask().point;
+    EXPECT_TRUE(Refused(run.With({.method = "lbfgs", .bounds = {V({9})}}),
+                        StatusCode::kInvalidArgument, "outside"));
+    run = Must(run.With({.method = "lbfgs", .bounds = {.upper = V({0.5, 9})}}));
+    EXPECT_EQ(run.Ask().point, pending);
+    for (const Vector& query : Drive(run, Rosenbrock)) ASSERT_LE(query[0], 0.5);
+    EXPECT_EQ(run.Solution()[0], 0.5);
+    EXPECT_NEAR(run.Solution()[1], 0.25, 1e-7);
+  }
+}
+
+testing::Objective Diagonal(double a0, double a1, double b) {
+  return [=](const Query& query) {
+    const double shift = query.want == Want::kProduct ? 0 : b;
+    return Evaluation{V({a0 * query.point[0] - shift, a1 * query.point[1] - shift})};
+  };
+}
+
+TEST(LinearCg, ConvergesAtOnceAtTheMinimum) {
+  core::Run run = Must(Run::Start({.method = "cg_linear"}, V({0, 0})));
+  EXPECT_EQ(Drive(run, Diagonal(2, 5, 0)).size(), 1);
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+}
+
+TEST(LinearCg, NamesAMatrixThatIsNotPositiveDefinite) {
+  core::Run run = Must(Run::Start({.method = "cg_linear"}, V({0, 0})));
+  Drive(run, Diagonal(1, -1, 1));
+  EXPECT_EQ(run.progress().state, RunState::kStalled);
+  EXPECT_THAT(run.progress().stop_reason, HasSubstr("not positive definite"));
+}
+
+TEST(LinearCg, ConvergesOnlyOnATrueGradient) {
+  core::Run run = Must(Run::Start({.method = "cg_linear"}, V({0, 0})));
+  Drive(run, Diagonal(2, 5, 1), 3);
+  ASSERT_EQ(run.Ask().want, Want::kGradient);
+  core::Run misled = run;
+  Must(misled.Step({V({0.1, 0})}));
+  EXPECT_TRUE(misled.progress().running());
+  Drive(run, Diagonal(2, 5, 1), 1);
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+  EXPECT_NEAR(run.Solution()[1], 0.2, 1e-15);
+}
+
+TEST(LineSearch, CubicWithNoMinimumGivesAFiniteLongerStep) {
+  EXPECT_DOUBLE_EQ(CubicMinimum({0, 0, -3}, {2, 2, 9}), 1);  // t³ − 3t
+  for (const double change : {-0.5, -0.9, -1.0, -2.0}) {
+    LineSearch search({.slope = -1, .flatness = 0.9, .max_step = 1e300, .noise = 0}, 1);
+    EXPECT_EQ(search.Observe(change, -1), LineSearch::Verdict::kLower);
+    EXPECT_TRUE(search.step() > 1 && search.step() < 25) << search.step();
+  }
+}
+
+}  // namespace
+}  // namespace gradus::core

@@ -1,0 +1,98 @@
+"""The real binaries, for tests and benchmarks. GRADUS_BUILD picks the build; the default is release."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build" / os.environ.get("GRADUS_BUILD", "release")
+SERVER = BUILD / "bin/gradus-server"
+CLI = BUILD / "bin/gradus"
+
+
+def clean_environment(**variables):
+    """Ours, less any GRADUS_* setting that would steer the programs under test."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("GRADUS_")} | variables
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError("the condition never held")
+        time.sleep(0.005)
+    return result
+
+
+class Server:
+    """A gradus-server on loopback. After a restart it has the same address and data."""
+
+    def __init__(self, folder, *flags, listen="127.0.0.1:0"):
+        self.data = Path(folder) / "data"
+        self.log = Path(folder) / "server.log"
+        self.flags = flags
+        self.address = listen
+        self.process = None
+
+    def start(self):
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [SERVER, "--listen", self.address, "--data", self.data, *self.flags],
+                stderr=log,
+                env=clean_environment(),
+            )
+
+        def listening():
+            assert self.process.poll() is None, self.log.read_text()
+            return re.search(r"listening on (.+)\n", self.log.read_text())
+
+        self.address = wait_until(listening)[1]
+        return self
+
+    def kill(self):
+        self.process.kill()
+        assert self.process.wait() == -signal.SIGKILL, self.log.read_text()
+
+    def crash_and_restart(self):
+        self.kill()
+        self.start()
+
+    def stop(self):
+        """A sanitizer's report shows here, as an exit code."""
+        if self.process.returncode is None:
+            self.process.terminate()
+            assert self.process.wait(120) == 0, self.log.read_text()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def cli(self, *arguments, stdin=None, expect=0):
+        done = subprocess.run(
+            [CLI, "--server", self.address, *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=clean_environment(),
+            timeout=600,
+        )
+        assert done.returncode == expect, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli("--json", *arguments, **options).stdout)
+
+
+@contextlib.contextmanager
+def temporary_server(*flags):
+    # In the build folder, since /tmp may be memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder, Server(folder, *flags) as server:
+        yield server
