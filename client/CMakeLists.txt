@@ -12,7 +12,7 @@ file(GLOB sources CONFIGURE_DEPENDS cli/formats/*.cc)
 add_library(gradus_formats STATIC ${sources})
 target_link_libraries(gradus_formats PUBLIC gradus_core)
 
-file(GLOB sources CONFIGURE_DEPENDS cli/*.cc cli/commands/*.cc cli/demo/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cc cli/commands/*.cc cli/demo/*.cc cli/load/*.cc)
 add_executable(gradus ${sources})
 set_target_properties(gradus PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(gradus PRIVATE gradus_client gradus_formats CLI11::CLI11)

@@ -10,20 +10,16 @@
 namespace gradus::internal {
 
 template <class Scalar>
-inline constexpr v1::DataType kWireType =
-    std::is_same_v<Scalar, double> ? v1::DATA_TYPE_FLOAT64 : v1::DATA_TYPE_FLOAT32;
+inline constexpr v1::DataType kWireType = v1::DATA_TYPE_FLOAT64;
+template <>
+inline constexpr v1::DataType kWireType<float> = v1::DATA_TYPE_FLOAT32;
+template <>
+inline constexpr v1::DataType kWireType<Eigen::bfloat16> = v1::DATA_TYPE_BFLOAT16;
+template <>
+inline constexpr v1::DataType kWireType<Eigen::half> = v1::DATA_TYPE_FLOAT16;
 
-inline constexpr size_t kChunkBytes = size_t{256} << 10;
-
-// Moves a chunk from the front of `rest` into `chunk`.
-template <class Scalar>
-void TakeChunk(std::span<const Scalar>& rest, v1::Vector& chunk) {
-  const size_t size = std::min(rest.size(), kChunkBytes / sizeof(Scalar));
-  chunk.mutable_raw()->assign(reinterpret_cast<const char*>(rest.data()), size * sizeof(Scalar));
-  chunk.set_raw_type(kWireType<Scalar>);
-  rest = rest.subspan(size);
-  chunk.set_more(!rest.empty());
-}
+// Under 1 MiB with its message, and whole elements of any type.
+inline constexpr size_t kChunkBytes = 1'040'000;
 
 // Fills a vector from the chunks of a reply. It is quickest if the vector has the right size
 // already.
@@ -33,17 +29,23 @@ class ChunkReceiver {
   explicit ChunkReceiver(Eigen::VectorX<Scalar>& target) : target_(target) {}
 
   void Add(const v1::Vector& chunk) {
-    const size_t bytes = chunk.raw().size() - chunk.raw().size() % sizeof(Scalar);
-    const Eigen::Index end = filled_ + static_cast<Eigen::Index>(bytes / sizeof(Scalar));
-    if (end > target_.size()) target_.conservativeResize(2 * end);
-    chunk.raw().copy(reinterpret_cast<char*>(target_.data() + filled_), bytes);
-    filled_ = end;
-    if (!chunk.more()) target_.conservativeResize(filled_);
+    const std::string_view raw = chunk.raw();
+    Add({&raw, 1}, chunk.more());
+  }
+
+  void Add(std::span<const std::string_view> parts, bool more) {
+    for (const std::string_view part : parts) {
+      const auto needed =
+          static_cast<Eigen::Index>((filled_ + part.size() + sizeof(Scalar) - 1) / sizeof(Scalar));
+      if (needed > target_.size()) target_.conservativeResize(2 * needed);
+      filled_ += part.copy(reinterpret_cast<char*>(target_.data()) + filled_, part.size());
+    }
+    if (!more) target_.conservativeResize(static_cast<Eigen::Index>(filled_ / sizeof(Scalar)));
   }
 
  private:
   Eigen::VectorX<Scalar>& target_;
-  Eigen::Index filled_ = 0;
+  size_t filled_ = 0;  // Bytes.
 };
 
 }  // namespace gradus::internal

@@ -1,5 +1,8 @@
 #include "gradus/client/client.h"
 
+#include <google/protobuf/wrappers.pb.h>
+#include <grpcpp/impl/codegen/client_unary_call.h>
+
 #include "gradus/client/chunks.h"
 #include "gradus/client/connection.h"
 
@@ -15,40 +18,28 @@ absl::StatusOr<v1::Session> SessionOf(const absl::StatusOr<Response>& response) 
   return response->session();
 }
 
-// Sends `values` in the field that `place` picks. A failed write shows in the call's status.
-template <class Scalar>
-void Upload(CreateCall& call, std::span<const Scalar> values, auto place) {
-  for (v1::CreateSessionRequest message; !values.empty();) {
-    internal::TakeChunk(values, *place(message));
+// Sends `bytes` in chunks, in the field that `place` picks. A failed write shows in the call's
+// status.
+void Upload(CreateCall& call, std::string_view bytes, v1::DataType type, auto place) {
+  for (v1::CreateSessionRequest message; !bytes.empty();) {
+    v1::Vector& chunk = *place(message);
+    chunk.mutable_raw()->assign(bytes.substr(0, internal::kChunkBytes));
+    bytes.remove_prefix(chunk.raw().size());
+    chunk.set_raw_type(type);
+    chunk.set_more(!bytes.empty());
     if (!call.Write(message)) return;
   }
 }
 
-// Sends one side of the bounds in chunks, whichever form it has.
 void UploadBound(CreateCall& call, const v1::Vector& side, v1::Vector* (v1::Bounds::*field)()) {
   const auto place = [field](v1::CreateSessionRequest& message) {
     return (message.mutable_spec()->mutable_bounds()->*field)();
   };
-  if (side.raw().empty()) {
-    Upload(call, std::span(side.values().data(), side.values().size()), place);
-    return;
-  }
-  for (size_t sent = 0; sent < side.raw().size(); sent += internal::kChunkBytes) {
-    v1::CreateSessionRequest message;
-    v1::Vector& chunk = *place(message);
-    chunk.set_raw(side.raw().substr(sent, internal::kChunkBytes));
-    chunk.set_raw_type(side.raw_type());
-    chunk.set_more(sent + internal::kChunkBytes < side.raw().size());
-    if (!call.Write(message)) return;
-  }
-}
-
-template <class Scalar>
-absl::StatusOr<BasicSession<Scalar>> Attach(std::shared_ptr<internal::Connection> connection,
-                                            const v1::Session& description) {
-  BasicSession<Scalar> session(std::move(connection), description);
-  if (absl::Status status = session.Refresh(); !status.ok()) return status;
-  return session;
+  Upload(
+      call,
+      {reinterpret_cast<const char*>(side.values().data()), side.values().size() * sizeof(double)},
+      v1::DATA_TYPE_FLOAT64, place);
+  Upload(call, side.raw(), side.raw_type(), place);
 }
 
 }  // namespace
@@ -56,11 +47,9 @@ absl::StatusOr<BasicSession<Scalar>> Attach(std::shared_ptr<internal::Connection
 Client::Client(ClientOptions options)
     : connection_(std::make_shared<internal::Connection>(std::move(options))) {}
 
-template <class Scalar>
-absl::StatusOr<BasicSession<Scalar>> Client::Start(const v1::SessionSpec& spec,
-                                                   Eigen::Index dimension,
-                                                   std::span<const Scalar> start,
-                                                   const CreateOptions& options) const {
+absl::StatusOr<v1::Session> Client::Start(const v1::SessionSpec& spec, Eigen::Index dimension,
+                                          std::string_view start, v1::DataType type,
+                                          const CreateOptions& options) const {
   v1::CreateSessionRequest first;
   first.set_session_id(options.id);
   first.set_resume(options.resume);
@@ -75,28 +64,14 @@ absl::StatusOr<BasicSession<Scalar>> Client::Start(const v1::SessionSpec& spec,
     call->Write(first);
     UploadBound(*call, spec.bounds().lower(), &v1::Bounds::mutable_lower);
     UploadBound(*call, spec.bounds().upper(), &v1::Bounds::mutable_upper);
-    Upload(*call, start,
+    Upload(*call, start, type,
            [](v1::CreateSessionRequest& message) { return message.mutable_initial_point(); });
     call->WritesDone();
     return call->Finish();
   });
   if (!status.ok()) return status;
-  return Attach<Scalar>(connection_, response.session());
+  return response.session();
 }
-
-template <class Scalar>
-absl::StatusOr<BasicSession<Scalar>> Client::Open(const std::string& id) const {
-  const absl::StatusOr<v1::Session> description = Get(id);
-  if (!description.ok()) return description.status();
-  return Attach<Scalar>(connection_, *description);
-}
-
-template absl::StatusOr<Session> Client::Start(const v1::SessionSpec&, Eigen::Index,
-                                               std::span<const double>, const CreateOptions&) const;
-template absl::StatusOr<SessionF> Client::Start(const v1::SessionSpec&, Eigen::Index,
-                                                std::span<const float>, const CreateOptions&) const;
-template absl::StatusOr<Session> Client::Open<double>(const std::string&) const;
-template absl::StatusOr<SessionF> Client::Open<float>(const std::string&) const;
 
 absl::StatusOr<v1::Session> Client::Get(const std::string& id) const {
   v1::GetSessionRequest request;
@@ -205,6 +180,23 @@ absl::StatusOr<v1::AnalyzeMomentumResponse> Client::AnalyzeMomentum(
   });
   if (!status.ok()) return status;
   return response;
+}
+
+absl::Status Client::CheckHealth() const {
+  // These have the wire format of health's own messages, which a program may well link for itself.
+  const google::protobuf::Int32Value request;
+  google::protobuf::Int32Value status;
+  constexpr int kServing = 1;
+  absl::Status called = connection_->Call("", [&](grpc::ClientContext& context) {
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
+    const grpc::internal::RpcMethod check("/grpc.health.v1.Health/Check",
+                                          grpc::internal::RpcMethod::NORMAL_RPC);
+    return grpc::internal::BlockingUnaryCall(connection_->channel().get(), check, &context, request,
+                                             &status);
+  });
+  if (!called.ok() || status.value() == kServing) return called;
+  return absl::UnavailableError(
+      "the server is not serving: it is draining, or its store is out of reach");
 }
 
 absl::StatusOr<v1::GetServerInfoResponse> Client::ServerInfo() const {

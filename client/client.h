@@ -4,10 +4,10 @@
 
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "gradus/client/chunks.h"
 #include "gradus/client/options.h"
 #include "gradus/client/session.h"
 #include "gradus/v1/analysis.pb.h"
@@ -28,21 +28,25 @@ class Client {
  public:
   explicit Client(ClientOptions options = {});
 
-  // Scalar is double or float, as in BasicSession.
+  // Scalar is as in BasicSession.
   template <class Scalar = double>
   absl::StatusOr<BasicSession<Scalar>> Create(const v1::SessionSpec& spec,
                                               const typename BasicSession<Scalar>::VectorRef& start,
                                               const CreateOptions& options = {}) const {
-    return Start<Scalar>(spec, start.size(), std::span(start.data(), start.size()), options);
+    const std::string_view bytes(reinterpret_cast<const char*>(start.data()),
+                                 start.size() * sizeof(Scalar));
+    return Attach<Scalar>(Start(spec, start.size(), bytes, internal::kWireType<Scalar>, options));
   }
   template <class Scalar = double>
   absl::StatusOr<BasicSession<Scalar>> CreateAtZero(const v1::SessionSpec& spec,
                                                     Eigen::Index dimension,
                                                     const CreateOptions& options = {}) const {
-    return Start<Scalar>(spec, dimension, {}, options);
+    return Attach<Scalar>(Start(spec, dimension, "", internal::kWireType<Scalar>, options));
   }
   template <class Scalar = double>
-  absl::StatusOr<BasicSession<Scalar>> Open(const std::string& id) const;
+  absl::StatusOr<BasicSession<Scalar>> Open(const std::string& id) const {
+    return Attach<Scalar>(Get(id));
+  }
 
   absl::StatusOr<v1::Session> Get(const std::string& id) const;
   absl::StatusOr<std::vector<v1::Session>> List() const;
@@ -62,12 +66,22 @@ class Client {
       const v1::AnalyzeMomentumRequest& request) const;
 
   absl::StatusOr<v1::GetServerInfoResponse> ServerInfo() const;
+  // OK if the server says that it is serving. It needs no token.
+  absl::Status CheckHealth() const;
 
  private:
+  absl::StatusOr<v1::Session> Start(const v1::SessionSpec& spec, Eigen::Index dimension,
+                                    std::string_view start, v1::DataType type,
+                                    const CreateOptions& options) const;
+
   template <class Scalar>
-  absl::StatusOr<BasicSession<Scalar>> Start(const v1::SessionSpec& spec, Eigen::Index dimension,
-                                             std::span<const Scalar> start,
-                                             const CreateOptions& options) const;
+  absl::StatusOr<BasicSession<Scalar>> Attach(
+      const absl::StatusOr<v1::Session>& description) const {
+    if (!description.ok()) return description.status();
+    BasicSession<Scalar> session(connection_, *description);
+    if (absl::Status status = session.Refresh(); !status.ok()) return status;
+    return session;
+  }
 
   std::shared_ptr<internal::Connection> connection_;
 };

@@ -1,35 +1,21 @@
 #include "gradus/client/connection.h"
 
 #include <absl/random/random.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
-#include <grpcpp/create_channel.h>
 
 #include <algorithm>
 #include <thread>
+
+#include "gradus/client/channel.h"
 
 namespace gradus {
 namespace {
 
 constexpr const char* kReasonKey = "gradus-reason";
-
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // To notice a server that has frozen or vanished.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (address.starts_with("127.") || address.starts_with("localhost:") ||
-      address.starts_with("[::1]")) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
 
 // When a server dies behind a proxy, the call ends as CANCELLED or INTERNAL, with no reason.
 bool IsPassing(const absl::Status& status) {
@@ -39,9 +25,9 @@ bool IsPassing(const absl::Status& status) {
 
 }  // namespace
 
-std::string DefaultAddress() {
-  const char* address = std::getenv("GRADUS_SERVER");
-  return address != nullptr && *address != '\0' ? address : "127.0.0.1:50051";
+std::string FromEnvironment(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
 }
 
 std::string ReasonOf(const absl::Status& status) {
@@ -50,12 +36,16 @@ std::string ReasonOf(const absl::Status& status) {
 
 namespace internal {
 
-Connection::Connection(ClientOptions options)
-    : options_(std::move(options)),
-      channel_(OpenChannel(options_.address)),
-      stub_(v1::OptimizerService::NewStub(channel_)) {}
+Connection::Connection(ClientOptions options) : options_(std::move(options)) {
+  const auto channel = OpenChannel(options_);
+  setup_ = channel.status();
+  if (!channel.ok()) return;
+  channel_ = *channel;
+  stub_ = v1::OptimizerService::NewStub(channel_);
+}
 
 absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
+  if (!setup_.ok()) return setup_;
   using Clock = std::chrono::steady_clock;
   std::optional<Clock::time_point> first_failure;
   std::chrono::milliseconds pause(0);  // A stream that a proxy closed while idle reopens at once.
@@ -64,9 +54,7 @@ absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
     const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY ||
                            channel_->WaitForConnected(std::chrono::system_clock::now() +
                                                       std::chrono::milliseconds(500));
-    absl::Status status = connected ? attempt()
-                                    : absl::UnavailableError(absl::StrCat(
-                                          "no Gradus server answers at ", options_.address));
+    absl::Status status = connected ? attempt() : Unreachable();
     if (connected) answered_ = true;
     if (!IsPassing(status)) return status;
 
@@ -85,15 +73,33 @@ absl::Status Connection::Call(const std::string& session_id,
                               absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt) {
   return Retry([&] {
     grpc::ClientContext context;
-    Route(context, session_id);
+    Prepare(context, session_id);
     return StatusOf(attempt(context), context);
   });
 }
 
-void Route(grpc::ClientContext& context, const std::string& session_id) {
-  // gRPC aborts on a value that no header can hold. The server names what is wrong with such an id.
+absl::Status Connection::Unreachable() const {
+  // Only a call is told why a channel is down.
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  v1::GetServerInfoResponse unused;
+  const std::string why = stub_->GetServerInfo(&context, {}, &unused).error_message();
+  const bool tls_fault = absl::StrContains(absl::AsciiStrToLower(why), "ssl") ||
+                         absl::StrContains(why, "Socket closed") ||
+                         absl::StrContains(why, "reset by peer");
+  return absl::UnavailableError(
+      absl::StrCat("no Gradus server answers at ", options_.address,
+                   tls_fault ? "; check the TLS settings on both sides" : ""));
+}
+
+void Connection::Prepare(grpc::ClientContext& context, const std::string& session_id) const {
+  // gRPC aborts on a value that no header can hold. The server names what is wrong with such a one.
   if (!session_id.empty())
     context.AddMetadata("gradus-session", absl::CHexEscape(session_id.substr(0, 128)));
+  if (!options_.token.empty()) {
+    context.AddMetadata("authorization",
+                        "Bearer " + absl::CHexEscape(absl::StripAsciiWhitespace(options_.token)));
+  }
 }
 
 absl::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& context) {
@@ -104,6 +110,15 @@ absl::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& con
     result.SetPayload({key.data(), key.size()},
                       absl::Cord(absl::string_view(value.data(), value.size())));
   }
+  return result;
+}
+
+absl::Status StatusOf(const v1::BatchStepResponse::Error& error) {
+  if (error.code() == 0) return absl::OkStatus();
+  absl::Status result(static_cast<absl::StatusCode>(error.code()), error.message());
+  result.SetPayload(kReasonKey, absl::Cord(error.reason()));
+  if (error.expected_step() > 0)
+    result.SetPayload("gradus-expected-step", absl::Cord(std::to_string(error.expected_step())));
   return result;
 }
 

@@ -45,18 +45,24 @@ class Connection {
     return response;
   }
 
+  // Adds the token, and the session's id, which proxies route by.
+  void Prepare(grpc::ClientContext& context, const std::string& session_id) const;
+
  private:
+  absl::Status Unreachable() const;
+
   const ClientOptions options_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  const std::unique_ptr<Stub> stub_;
+  absl::Status setup_;  // If this is an error, there is no channel, and every call ends with it.
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<Stub> stub_;
   std::atomic<bool> answered_ = false;
 };
 
-// Names the session in the call's metadata, which proxies route by.
-void Route(grpc::ClientContext& context, const std::string& session_id);
-
 // Of a call that has finished.
 absl::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& context);
+
+// Of a step in a batch; OK if `error` is unset.
+absl::Status StatusOf(const v1::BatchStepResponse::Error& error);
 
 std::string NewRequestId();
 

@@ -8,11 +8,19 @@
 
 namespace gradus {
 
-// GRADUS_SERVER if it is set, and 127.0.0.1:50051 if not.
-std::string DefaultAddress();
+// The value of an environment variable, or `otherwise` if it is unset or empty.
+std::string FromEnvironment(const char* name, const char* otherwise = "");
 
 struct ClientOptions {
-  std::string address = DefaultAddress();  // HOST:PORT or unix:PATH.
+  // HOST:PORT or unix:PATH; or tls://HOST:PORT, for TLS with the system's authorities.
+  std::string address = FromEnvironment("GRADUS_SERVER", "127.0.0.1:50051");
+  std::string token = FromEnvironment("GRADUS_TOKEN");
+  // Paths of PEM files. Any of them turns TLS on.
+  std::string tls_ca = FromEnvironment("GRADUS_TLS_CA");
+  std::string client_cert = FromEnvironment("GRADUS_CLIENT_CERT");
+  std::string client_key = FromEnvironment("GRADUS_CLIENT_KEY");
+  // Allows the token to leave this machine without TLS.
+  bool insecure = false;
   // How long to wait for a server that has never answered.
   std::chrono::duration<double> connect_timeout = std::chrono::seconds(30);
   // How long to go on resending to one that has. Long, because giving up may cost an evaluation.

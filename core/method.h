@@ -22,8 +22,11 @@ class Method {
   virtual State Start(Vector point) const = 0;
 
   // The change that `evaluation` makes to a running state. Its gradient has the state's type and
-  // dimension, unless it failed.
+  // the right length, unless it failed.
   virtual absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const = 0;
+
+  // Whether an evaluation may bring its own learning rate.
+  virtual bool TakesStepRates() const { return false; }
 
   virtual Vector Solution(const State& state) const = 0;
 
@@ -40,6 +43,7 @@ struct MethodInfo {
   std::string_view name;
   std::string_view summary;
   std::vector<Hyperparameter> hyperparameters;
+  bool element_wise = false;
   bool takes_bounds = true;
   // The spec is resolved.
   std::function<std::unique_ptr<Method>(const Spec&, Box)> make;

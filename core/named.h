@@ -31,6 +31,9 @@ class Named {
     return found != nullptr ? *found : kAbsent;
   }
 
+  // The name must be there.
+  T& At(std::string_view name) { return std::ranges::find(entries_, name, &Entry::first)->second; }
+
   void Set(std::string_view name, T value) {
     const auto found = std::ranges::find(entries_, name, &Entry::first);
     if (found != entries_.end()) {

@@ -34,7 +34,7 @@ class Reader {
   absl::Status Finish();
 
  private:
-  static constexpr uint64_t kLongestList = 1 << 16;
+  static constexpr uint64_t kLongestList = 1 << 16;  // Of anything larger in memory than in bytes.
 
   template <Scalar T>
   void Get(T& value) {
@@ -54,7 +54,8 @@ class Reader {
   template <class T>
   void Get(std::vector<T>& values) {
     values.clear();
-    for (uint64_t left = Length(kLongestList); left > 0 && status_.ok(); --left) {
+    for (uint64_t left = Length(Scalar<T> ? UINT64_MAX : kLongestList); left > 0 && status_.ok();
+         --left) {
       Get(values.emplace_back());
     }
   }

@@ -25,6 +25,13 @@
 #include "gradus/core/rules/sgd_hd-inl.h"
 #include "gradus/core/rules/sgdn_hd-inl.h"
 #include "gradus/core/rules/adam_hd-inl.h"
+#include "gradus/core/rules/adamw-inl.h"
+#include "gradus/core/rules/amsgrad-inl.h"
+#include "gradus/core/rules/nadam-inl.h"
+#include "gradus/core/rules/radam-inl.h"
+#include "gradus/core/rules/adamax-inl.h"
+#include "gradus/core/rules/yogi-inl.h"
+#include "gradus/core/rules/lion-inl.h"
 // clang-format on
 
 namespace gradus::core::HWY_NAMESPACE {
@@ -42,6 +49,13 @@ const std::vector<MethodInfo>& MethodsOnTarget() {
       ElementWise(SgdHdRule()),
       ElementWise(SgdnHdRule()),
       ElementWise(AdamHdRule()),
+      ElementWise(AdamwRule()),
+      ElementWise(AmsgradRule()),
+      ElementWise(NadamRule()),
+      ElementWise(RadamRule()),
+      ElementWise(AdamaxRule()),
+      ElementWise(YogiRule()),
+      ElementWise(LionRule()),
       SteepestDescentMethod(),
       FletcherReevesMethod(),
       PolakRibiereMethod(),

@@ -1,6 +1,8 @@
 #include "gradus/core/run.h"
 
 #include "gradus/core/evaluation.h"
+#include "gradus/core/rows.h"
+#include "gradus/core/rules/settings.h"
 #include "gradus/core/stop_rules.h"
 
 namespace gradus::core {
@@ -14,6 +16,10 @@ absl::Status CheckSameKind(const Spec& before, const Spec& after) {
   if (after.data_type != before.data_type) {
     return Error(kBadSetting, "data_type cannot change from {} to {}", NameOf(before.data_type),
                  NameOf(after.data_type));
+  }
+  if (after.row_size != before.row_size) {
+    return Error(kBadSetting, "row_size cannot change from {} to {}", before.row_size,
+                 after.row_size);
   }
   GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(before.method));
   for (const Hyperparameter& row : info->hyperparameters) {
@@ -42,6 +48,13 @@ absl::StatusOr<Spec> Resolve(Spec spec, size_t dimension) {
     return Error(kBadSetting, "{} cannot honour bounds; use lbfgs or an element-wise rule",
                  spec.method);
   }
+  if (const std::string_view setting = AnyRuleSetting(spec);
+      !info->element_wise && !setting.empty()) {
+    return Error(kBadSetting,
+                 "{} cannot honour {}: it needs the whole, true gradient, and sets its own step",
+                 spec.method, setting);
+  }
+  GRADUS_RETURN_IF_ERROR(CheckRuleSettings(spec, dimension));
   return spec;
 }
 
@@ -96,8 +109,19 @@ absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
   if (!progress().running()) {
     return Error(kStopped, "the session has stopped: {}", progress().stop_reason);
   }
-  if (evaluation.gradient.size() != dimension_ &&
-      !(evaluation.failed && evaluation.gradient.empty())) {
+  if (evaluation.sets_rate() && !method_->TakesStepRates()) {
+    return Error(kBadRequest, "a learning rate cannot be given with a step: {} sets its own",
+                 spec_.method);
+  }
+  if (evaluation.rows) {
+    GRADUS_RETURN_IF_ERROR(CheckRows(*evaluation.rows, "rows", spec_.row_size, dimension_));
+    if (evaluation.gradient.size() != evaluation.rows->size() * spec_.row_size) {
+      return Error(kWrongLength, "gradient has {} values; {} rows of {} need {}",
+                   evaluation.gradient.size(), evaluation.rows->size(), spec_.row_size,
+                   evaluation.rows->size() * spec_.row_size);
+    }
+  } else if (evaluation.gradient.size() != dimension_ &&
+             !(evaluation.failed && evaluation.gradient.empty())) {
     return Error(kWrongLength, "gradient has {} values; the session has {} parameters",
                  evaluation.gradient.size(), dimension_);
   }

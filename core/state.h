@@ -46,6 +46,8 @@ struct State {
   }
 };
 
+using Rows = std::vector<uint64_t>;
+
 // The way from one state to the next. `vectors` holds only those that change; an empty one goes.
 struct Change {
   explicit Change(const State& from)
@@ -55,20 +57,10 @@ struct Change {
   Want want;
   Named<double> scalars;
   Named<Vector> vectors;
+  std::optional<Rows> rows;  // If set, `vectors` holds only these rows of each.
 };
 
-inline void Apply(State& state, Change change) {
-  state.progress = std::move(change.progress);
-  state.want = change.want;
-  state.scalars = std::move(change.scalars);
-  for (const auto& [name, vector] : change.vectors) {
-    if (vector.empty()) {
-      state.vectors.Erase(name);
-    } else {
-      state.vectors.Set(name, vector);
-    }
-  }
-}
+void Apply(State& state, Change change);
 
 // What to evaluate next.
 struct Query {
@@ -85,11 +77,16 @@ inline Query Ask(const State& state) {
 struct Evaluation {
   Vector gradient;
   std::optional<double> value;
-  bool failed = false;                  // The objective is undefined at the point.
-  std::optional<double> learning_rate;  // For this step only.
+  bool failed = false;                       // The objective is undefined at the point.
+  std::optional<double> learning_rate;       // For this step only.
+  std::vector<double> group_learning_rates;  // Likewise, one for each group.
+  std::optional<Rows> rows;                  // If set, the gradient holds only these.
+
+  bool sets_rate() const { return learning_rate || !group_learning_rates.empty(); }
 
   static void Fields(auto& archive, auto& self) {
-    archive(self.gradient, self.value, self.failed, self.learning_rate);
+    archive(self.gradient, self.value, self.failed, self.learning_rate, self.group_learning_rates,
+            self.rows);
   }
 };
 

@@ -35,6 +35,15 @@ Vector Vector::Copy(std::span<const float> values) {
   return vector;
 }
 
+char* Vector::Unshare() {
+  // Dropping this copy also orders our writes after the reads of whoever let go last.
+  if (const std::shared_ptr<char> held = data_; held.use_count() > 2) {
+    data_ = AllocateBuffer(bytes().size());
+    std::copy_n(held.get(), bytes().size(), data_.get());
+  }
+  return data_.get();
+}
+
 Vector Vector::As(DataType type) const {
   if (type == type_) return *this;
   Vector converted = Allocate(type, size_);

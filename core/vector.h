@@ -40,6 +40,9 @@ class Vector {
   std::string_view bytes() const { return {data_.get(), size_ * SizeOf(type_)}; }
   char* mutable_bytes() { return data_.get(); }
 
+  // The elements, to write to in place. They are copied first if anyone else can see them.
+  char* Unshare();
+
   // T must be the vector's type.
   template <class T>
   std::span<const T> values() const {

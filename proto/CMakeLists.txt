@@ -18,7 +18,7 @@ add_custom_command(OUTPUT ${stubs}.cc ${stubs}.h DEPENDS ${service}
           --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${service})
 set_source_files_properties(${stubs}.cc PROPERTIES COMPILE_OPTIONS -w)
 
-add_library(gradus_proto STATIC ${stubs}.cc ${stubs}.h)
+add_library(gradus_proto STATIC frame.cc ${stubs}.cc ${stubs}.h)
 gradus_compile_protos(gradus_proto ${CMAKE_CURRENT_SOURCE_DIR} "${protos}")
 set_target_properties(gradus_proto PROPERTIES EXPORT_NAME proto POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradus_proto PUBLIC $<BUILD_INTERFACE:${GRADUS_INCLUDE_DIR}>

@@ -10,8 +10,18 @@ namespace gradus::server {
 struct Flags {
   std::string listen = "127.0.0.1:50051";
   std::string data;
+  std::string postgres;
   std::string backup;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::string token_file;
+  bool insecure = false;
+  std::string metrics;
   std::string log_level = "info";
+  std::string log_format = "text";
+  int threads = 1;
+  int drain_seconds = 0;
   session::Limits limits;
 };
 

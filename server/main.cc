@@ -1,39 +1,104 @@
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
 #include <csignal>
+#include <fstream>
+#include <sstream>
 
+#include "gradus/core/threads.h"
 #include "gradus/server/flags.h"
+#include "gradus/server/logging.h"
+#include "gradus/server/machine.h"
 #include "gradus/server/rpc/server.h"
-#include "gradus/server/store/sqlite_folder.h"
-#include "gradus/server/store/sqlite_store.h"
+#include "gradus/server/store/open.h"
 
 namespace gradus::server {
 namespace {
 
+// Empty for no path.
+absl::StatusOr<std::string> ReadSecret(const std::string& path) {
+  std::ostringstream text;
+  if (path.empty() || text << std::ifstream(path).rdbuf()) return text.str();
+  return absl::InvalidArgumentError(fmt::format("{} is missing, empty or unreadable", path));
+}
+
+absl::StatusOr<rpc::Security> ReadSecurity(const Flags& flags) {
+  rpc::Security security;
+  GRADUS_ASSIGN_OR_RETURN(security.certificate, ReadSecret(flags.tls_cert));
+  GRADUS_ASSIGN_OR_RETURN(security.key, ReadSecret(flags.tls_key));
+  GRADUS_ASSIGN_OR_RETURN(security.client_authority, ReadSecret(flags.tls_client_ca));
+  if (flags.token_file.empty()) return security;
+  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadSecret(flags.token_file));
+  absl::StatusOr<rpc::Tokens> tokens = rpc::Tokens::Parse(text);
+  if (!tokens.ok())
+    return absl::InvalidArgumentError(
+        fmt::format("{}: {}", flags.token_file, core::Message(tokens.status())));
+  security.tokens = *std::move(tokens);
+  return security;
+}
+
+// Tidies up and reports on health every second, until a signal comes; then drains.
+void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& server,
+               session::SessionTable& sessions, rpc::Metrics& metrics) {
+  rpc::Metrics::Levels levels{.serving = true};
+  const timespec second{.tv_sec = 1};
+  do {
+    const absl::Status store = sessions.Tidy();
+    if (store.ok() && !levels.serving) spdlog::info("the store is in reach again");
+    if (!store.ok() && levels.serving) spdlog::error("not serving: {}", core::Message(store));
+    levels = {store.ok(), store.ok() ? sessions.Count().value_or(levels.sessions) : levels.sessions,
+              sessions.memory().used(), sessions.transfers().used(), server.open_calls()};
+    server.SetServing(levels.serving);
+    metrics.Set(levels);
+  } while (sigtimedwait(&stop_signals, nullptr, &second) < 0);
+
+  spdlog::info("stopping");
+  levels.serving = false;
+  server.SetServing(false);
+  metrics.Set(levels);
+  const timespec drain{.tv_sec = flags.drain_seconds};
+  sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal cuts it short.
+}
+
 absl::Status Serve(const Flags& flags) {
-  // Blocked before any thread starts, so that only the wait below receives them.
+  // Blocked before any thread starts, so that only Supervise receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);
   sigaddset(&stop_signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  TuneProcess();
+  core::SetExtraThreads(flags.threads - 1);
 
-  GRADUS_ASSIGN_OR_RETURN(rpc::Address address, rpc::ClaimAddress(flags.listen));
-  GRADUS_ASSIGN_OR_RETURN(const auto store, store::OpenSqliteStore(flags.data));
-  session::SessionTable sessions(*store, flags.limits);
-  GRADUS_ASSIGN_OR_RETURN(auto server, rpc::Server::Start(std::move(address), sessions));
+  GRADUS_ASSIGN_OR_RETURN(const rpc::Security security, ReadSecurity(flags));
+  const bool locked =
+      !security.certificate.empty() && (security.tokens || !security.client_authority.empty());
+  GRADUS_ASSIGN_OR_RETURN(rpc::Address address,
+                          rpc::ClaimAddress(flags.listen, locked || flags.insecure));
+  rpc::Metrics metrics;
+  if (!flags.metrics.empty()) {
+    GRADUS_ASSIGN_OR_RETURN(const rpc::Address scraped,
+                            rpc::ClaimAddress(flags.metrics, /*public_allowed=*/true));
+    GRADUS_ASSIGN_OR_RETURN(const int port, metrics.Expose(scraped.ToString()));
+    spdlog::info("metrics at http://{}:{}/metrics", scraped.host, port);
+  }
+
+  GRADUS_ASSIGN_OR_RETURN(auto database, flags.postgres.empty()
+                                             ? store::OpenSqlite(flags.data)
+                                             : store::OpenPostgres(flags.postgres));
+  store::Store store(std::move(database));
+  store.on_commit = [&metrics](auto took) { metrics.CountCommit(took); };
+  session::SessionTable sessions(store, flags.limits);
+  GRADUS_ASSIGN_OR_RETURN(auto server,
+                          rpc::Server::Start(std::move(address), security, sessions, metrics));
   spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
-               core::SimdTarget(), std::filesystem::absolute(flags.data).string());
+               core::SimdTarget(),
+               store.shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
   spdlog::info("listening on {}", server->address());
 
-  const timespec between_tidyings{.tv_sec = 1};
-  while (sigtimedwait(&stop_signals, nullptr, &between_tidyings) < 0) sessions.Tidy();
-
-  spdlog::info("stopping");
+  Supervise(flags, stop_signals, *server, sessions, metrics);
   server.reset();
-  sessions.SnapshotAll();
+  if (sessions.Count().ok()) sessions.SnapshotAll();  // Or each session would wait for the store.
   spdlog::info("stopped");
   return absl::OkStatus();
 }
@@ -48,13 +113,12 @@ int main(int argc, char** argv) {
 
   umask(S_IRWXG | S_IRWXO);       // Sessions and sockets are this user's alone.
   std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is a full disk, not a reason to die.
-  spdlog::set_default_logger(spdlog::stderr_color_mt("gradus"));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v");
-  spdlog::set_level(spdlog::level::from_str(flags->log_level));
+  std::signal(SIGPIPE, SIG_IGN);  // Nor is a log that no one reads.
+  gradus::server::StartLogging(flags->log_level, flags->log_format == "json");
 
   const absl::Status status = flags->backup.empty()
                                   ? gradus::server::Serve(*flags)
-                                  : gradus::store::Backup(flags->data, flags->backup);
-  if (!status.ok()) fmt::print(stderr, "gradus-server: {}\n", gradus::core::Message(status));
+                                  : gradus::store::BackUpSqlite(flags->data, flags->backup);
+  if (!status.ok()) spdlog::critical("{}", gradus::core::Message(status));
   return status.ok() ? 0 : 1;
 }

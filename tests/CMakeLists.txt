@@ -1,6 +1,5 @@
 find_package(benchmark CONFIG REQUIRED)
 find_package(GTest CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 
 # One program for each folder.

@@ -13,8 +13,10 @@ inline constexpr core::Reason kNotConverged{absl::StatusCode::kAborted, "NOT_CON
 inline constexpr core::Reason kNothingToAsk{absl::StatusCode::kFailedPrecondition,
                                             "NOTHING_TO_ASK"};
 inline constexpr core::Reason kCommandFailed{absl::StatusCode::kAborted, "COMMAND_FAILED"};
+inline constexpr core::Reason kThresholdMissed{absl::StatusCode::kAborted, "THRESHOLD_MISSED"};
 
 struct Context {
+  ClientOptions options;
   Client client;
   bool json = false;
   std::vector<std::string> after_dashes;  // For `run`, word for word.
@@ -41,6 +43,8 @@ Action Analyze(CLI::App& command);
 Action Fork(CLI::App& command);
 Action Export(CLI::App& command);
 Action Import(CLI::App& command);
+Action Load(CLI::App& command);
+Action Health(CLI::App& command);
 Action Demo(CLI::App& command);
 
 // Declares the session's id as the first argument.

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <map>
+#include <sstream>
 
 #include "gradus/client/cli/command.h"
+#include "gradus/client/cli/formats/files.h"
 
 namespace gradus::cli {
 namespace {
@@ -33,6 +35,8 @@ constexpr std::array kSubcommands = std::to_array<Subcommand>({
     {"fork", "Copy a session, with other settings if wanted", Fork},
     {"export", "Save a session to a file", Export},
     {"import", "Make a session from such a file", Import},
+    {"load", "Measure a server under load", Load},
+    {"health", "Exit with 0 if the server is serving", Health},
 });
 
 constexpr int kUsageExit = 2;
@@ -43,6 +47,7 @@ int ExitCode(const absl::Status& status) {
   if (reason == kNotConverged.name) return 8;
   if (reason == kNothingToAsk.name) return 9;
   if (reason == kCommandFailed.name) return 10;
+  if (reason == kThresholdMissed.name) return 11;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return 0;
@@ -55,6 +60,9 @@ int ExitCode(const absl::Status& status) {
     case absl::StatusCode::kAborted:
     case absl::StatusCode::kFailedPrecondition:
       return 4;
+    case absl::StatusCode::kUnauthenticated:
+      return 12;
+    case absl::StatusCode::kDeadlineExceeded:
     case absl::StatusCode::kUnavailable:
       return 5;
     case absl::StatusCode::kResourceExhausted:
@@ -66,6 +74,16 @@ int ExitCode(const absl::Status& status) {
   }
 }
 
+// The first word that is not in a comment, so a server's file of one token will do.
+absl::Status ReadToken(const std::string& path, std::string& token) {
+  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  GRADUS_ASSIGN_OR_RETURN(const auto lines, SplitLines(text));
+  for (const std::string& line : lines) {
+    if (std::istringstream(line) >> token && !token.starts_with('#')) return absl::OkStatus();
+  }
+  return core::Error(core::kBadRequest, "{} has no token", path);
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("The command line of Gradus, an optimiser as a service", "gradus");
   app.set_version_flag("--version", GRADUS_VERSION);
@@ -73,11 +91,20 @@ int Main(int argc, char** argv) {
   ClientOptions options{.connect_timeout = std::chrono::seconds(1)};
   std::optional<double> wait;
   bool json = false;
-  app.add_option("--server", options.address, "HOST:PORT or unix:PATH; also GRADUS_SERVER")
+  app.add_option("--server", options.address,
+                 "HOST:PORT, tls://HOST:PORT or unix:PATH; also GRADUS_SERVER")
       ->capture_default_str();
   app.add_option("--wait", wait,
                  "Seconds to wait for the server (default: 1 at first, 600 once it has answered)")
       ->check(CLI::NonNegativeNumber);
+  std::string token_file;
+  app.add_option("--token-file", token_file, "A file with the token; or set GRADUS_TOKEN");
+  app.add_option("--tls-ca", options.tls_ca,
+                 "Use TLS, trusting this authority; also GRADUS_TLS_CA");
+  app.add_option("--client-cert", options.client_cert,
+                 "A client certificate; also GRADUS_CLIENT_CERT");
+  app.add_option("--client-key", options.client_key, "Its key; also GRADUS_CLIENT_KEY");
+  app.add_flag("--insecure", options.insecure, "Let the token leave this machine without TLS");
   app.add_flag("--json", json, "Print JSON, for scripts");
   std::map<const CLI::App*, Action> actions;
   for (const Subcommand& subcommand : kSubcommands) {
@@ -99,7 +126,10 @@ int Main(int argc, char** argv) {
     fmt::print(stderr, "gradus: {}; trying again\n", core::Message(why));
   };
   gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});  // The status says all that matters.
-  absl::Status status = actions[app.get_subcommands()[0]]({Client(options), json, after_dashes});
+  absl::Status status =
+      token_file.empty() ? absl::OkStatus() : ReadToken(token_file, options.token);
+  if (status.ok())
+    status = actions[app.get_subcommands()[0]]({options, Client(options), json, after_dashes});
   if (std::fflush(stdout) != 0) status.Update(absl::InternalError("cannot write the output"));
   if (!status.ok()) fmt::print(stderr, "gradus: {}\n", core::Message(status));
   return ExitCode(status);

@@ -88,6 +88,11 @@ void PrintSession(const Context& context, const v1::Session& session) {
     if (!side.values().empty())
       rows.push_back({name, fmt::format("{}", fmt::join(side.values(), " "))});
   }
+  if (spec.has_schedule()) rows.push_back({"schedule", spec.schedule().ShortDebugString()});
+  if (spec.has_clipping()) rows.push_back({"clipping", spec.clipping().ShortDebugString()});
+  for (const v1::Group& group : spec.groups()) rows.push_back({"group", group.ShortDebugString()});
+  if (spec.has_workers()) rows.push_back({"workers", spec.workers().ShortDebugString()});
+  if (spec.row_size() > 0) rows.push_back({"row size", std::to_string(spec.row_size())});
   rows.push_back(
       {"kept", (spec.ephemeral() ? "in memory only" : "on disk") +
                    (spec.has_ttl() ? ", until unused for " + TimeUtil::ToString(spec.ttl()) : "")});
@@ -118,9 +123,9 @@ void PrintModes(const std::vector<v1::Mode>& modes) {
   PrintTable(rows);
 }
 
-absl::Status PrintSolution(const Context& context, const Session& session,
-                           const std::string& path) {
-  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd solution, session.Solution());
+absl::Status PrintSolution(const Context& context, const Session& session, const std::string& path,
+                           const std::optional<Rows>& rows) {
+  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd solution, session.Solution(rows));
   if (!context.json) return WriteFile(path, FormatVector(solution));
   google::protobuf::Struct result;
   (*result.mutable_fields())["solution"] = JsonValue(solution);

@@ -23,7 +23,8 @@ google::protobuf::Value JsonValue(const Eigen::VectorXd& numbers);
 
 void PrintSession(const Context& context, const v1::Session& session);
 void PrintModes(const std::vector<v1::Mode>& modes);
-absl::Status PrintSolution(const Context& context, const Session& session, const std::string& path);
+absl::Status PrintSolution(const Context& context, const Session& session, const std::string& path,
+                           const std::optional<Rows>& rows = {});
 
 // SESSION_STATE_STEP_LIMIT as "step limit", given the prefix "SESSION_STATE_".
 std::string InWords(const std::string& enum_name, std::string_view prefix);

@@ -1,9 +1,12 @@
 #include "gradus/client/cli/spec_options.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <absl/time/time.h>
 #include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
 #include <google/protobuf/util/time_util.h>
 
 #include "gradus/client/cli/formats/numbers.h"
@@ -56,6 +59,29 @@ absl::Status SetField(google::protobuf::Message& table, const FieldDescriptor* f
                      expected);
 }
 
+// Whether `name` is a field of SessionSpec, or a path into one.
+bool IsSpecPath(const std::string& name) {
+  return v1::SessionSpec::descriptor()->FindFieldByName(name.substr(0, name.find('.'))) != nullptr;
+}
+
+// `text` is JSON, except that a number or a duration needs no quotes.
+absl::Status SetPath(v1::SessionSpec& spec, const std::string& path, const std::string& text) {
+  const bool bare =
+      text.starts_with('{') || text.starts_with('[') || text == "true" || text == "false";
+  std::string json = bare ? text : fmt::format("\"{}\"", absl::CEscape(text));
+  const std::vector<std::string> names = absl::StrSplit(path, '.');
+  for (auto name = names.rbegin(); name != names.rend(); ++name)
+    json = fmt::format("{{\"{}\":{}}}", absl::CEscape(*name), json);
+  v1::SessionSpec part;
+  if (const auto parsed = google::protobuf::util::JsonStringToMessage(json, &part); !parsed.ok()) {
+    const std::string why = parsed.message().as_string();
+    return core::Error(core::kBadSetting, "cannot set {} to {}: {}", path, core::Quote(text),
+                       why.substr(0, why.find('\n')));
+  }
+  spec.MergeFrom(part);
+  return absl::OkStatus();
+}
+
 absl::Status ReadBound(const std::string& number_or_path, v1::Vector& side) {
   if (const std::optional<double> number = ParseNumber(number_or_path)) {
     side.add_values(*number);
@@ -69,7 +95,7 @@ absl::Status ReadBound(const std::string& number_or_path, v1::Vector& side) {
 absl::StatusOr<std::string> PathToUnset(v1::SessionSpec& spec, const std::string& method,
                                         const std::string& typed) {
   const std::string name = FieldName(typed);
-  if (name == "ttl") return name;
+  if (IsSpecPath(name)) return name;
   if (v1::StopRules::descriptor()->FindFieldByName(name) != nullptr) return "stop." + name;
   if (v1::Bounds::descriptor()->FindFieldByName(name) != nullptr) return "bounds." + name;
   GRADUS_ASSIGN_OR_RETURN(const auto* table, HyperparametersOf(spec, method));
@@ -98,6 +124,12 @@ absl::StatusOr<std::vector<std::string>> Assign(v1::SessionSpec& spec, const std
       return core::Error(core::kBadSetting, "--set takes name=value, not {}",
                          core::Quote(assignment));
     }
+    if (const std::string path = FieldName(assignment.substr(0, equals));
+        IsSpecPath(path) && !path.starts_with("method")) {
+      GRADUS_RETURN_IF_ERROR(SetPath(spec, path, assignment.substr(equals + 1)));
+      paths.push_back(path);
+      continue;
+    }
     GRADUS_ASSIGN_OR_RETURN(const auto* field,
                             FindHyperparameter(*table, method, assignment.substr(0, equals)));
     table->GetReflection()->ClearField(table, field);
@@ -111,7 +143,8 @@ void SettingOptions::Declare(CLI::App& command, bool can_unset) {
   // `gradus set ID beta1=0.8` reads better than `gradus set ID --set beta1=0.8`; both work.
   command
       .add_option(can_unset ? "settings,--set" : "--set", assignments_,
-                  "A hyperparameter, as name=value; may be repeated")
+                  "name=value, for a hyperparameter or a path such as schedule.warmup_steps; may "
+                  "be repeated")
       ->allow_extra_args(can_unset);
   command.add_option("--gradient-tolerance", gradient_tolerance_,
                      "Stop when max|g| is at most this");
@@ -197,9 +230,9 @@ bool CreationOptions::given() const { return group_->count_all() > 0; }
 absl::StatusOr<Session> CreationOptions::Create(const Client& client,
                                                 const CreateOptions& options) const {
   v1::SessionSpec spec;
-  GRADUS_RETURN_IF_ERROR(settings_.Fill(method_, spec).status());
   spec.set_data_type(type_ == "float32" ? v1::DATA_TYPE_FLOAT32 : v1::DATA_TYPE_FLOAT64);
   spec.set_ephemeral(ephemeral_);
+  GRADUS_RETURN_IF_ERROR(settings_.Fill(method_, spec).status());
   if (dimension_ > 0) return client.CreateAtZero(spec, dimension_, options);
   if (start_.empty())
     return core::Error(core::kBadRequest,

@@ -13,7 +13,8 @@ namespace gradus::cli {
 absl::StatusOr<google::protobuf::Message*> HyperparametersOf(v1::SessionSpec& spec,
                                                              const std::string& method);
 
-// Sets hyperparameters from "name=value", and gives their paths in the spec.
+// Sets hyperparameters, or other fields by their paths, from "name=value", and gives their paths in
+// the spec.
 absl::StatusOr<std::vector<std::string>> Assign(v1::SessionSpec& spec, const std::string& method,
                                                 const std::vector<std::string>& assignments);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "gradus/core/analysis/ritz.h"
+#include "gradus/core/rules/settings.h"
 
 namespace gradus::core {
 namespace {
@@ -25,7 +26,8 @@ std::optional<Dynamics> CurvatureProbe::DynamicsOf(const Spec& spec) {
 }
 
 bool CurvatureProbe::Watches(const Run& run) {
-  return run.dimension() <= kMaxDimension && DynamicsOf(run.spec());
+  return run.dimension() <= kMaxDimension && AnyRuleSetting(run.spec()).empty() &&
+         run.spec().hyperparameters["weight_decay"] == 0 && DynamicsOf(run.spec());
 }
 
 void CurvatureProbe::Observe(const Run& run, const Evaluation& evaluation) {

@@ -16,10 +16,12 @@ std::string WhyNot(const Run& run, const CurvatureProbe& probe) {
     return fmt::format("the theory covers gradient_descent, momentum and nesterov, not {}",
                        run.spec().method);
   }
-  if (!CurvatureProbe::Watches(run)) {
+  if (run.dimension() > CurvatureProbe::kMaxDimension) {
     return fmt::format("curvature is tracked only up to {} parameters",
                        CurvatureProbe::kMaxDimension);
   }
+  if (!CurvatureProbe::Watches(run))
+    return "the theory does not cover schedules, clipping, groups, rows or weight decay";
   if (!probe.has_seen_enough()) return "too few steps so far; it takes 41";
   return "the recent gradients are noisy, or the objective is far from a convex quadratic here";
 }
@@ -56,7 +58,8 @@ std::string WhatIsHappening(const Dynamics& now, const Mode& stiffest, const Mod
 Diagnosis Diagnose(const Run& run, const CurvatureProbe& probe) {
   std::optional<Dynamics> now = CurvatureProbe::DynamicsOf(run.spec());
   const std::optional<Spectrum> seen = probe.spectrum();
-  if (!now || !seen) return {.summary = fmt::format("Cannot tell: {}.", WhyNot(run, probe))};
+  if (!now || !seen || !CurvatureProbe::Watches(run))
+    return {.summary = fmt::format("Cannot tell: {}.", WhyNot(run, probe))};
   now->learning_rate = probe.step_rate().value_or(now->learning_rate);
 
   const Spectrum padded{seen->flattest,

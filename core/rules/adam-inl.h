@@ -21,15 +21,21 @@ struct Adam {
         unbias_root_s(1 / std::sqrt(1 - step.Product("beta2_power", beta2))) {}
 
   template <class L>
-  HWY_INLINE L Direction(L g, L& m, L& s) const {
+  HWY_INLINE void Average(L g, L& m, L& s) const {
     m = beta1 * m + (1 - beta1) * g;
     s = beta2 * s + (1 - beta2) * g * g;
+  }
+
+  // m̂ / (√ŝ + ε)
+  template <class L>
+  HWY_INLINE L Ratio(L m, L s) const {
     return unbias_m * m / (unbias_root_s * Sqrt(s) + epsilon);
   }
 
   template <class L>
   HWY_INLINE void Update(const Place<L>& at, L g, L& x, L& m, L& s) const {
-    x = x - at.rate * Direction(g, m, s);
+    Average(g, m, s);
+    x = x - at.rate * Ratio(m, s);
   }
 };
 

@@ -12,7 +12,8 @@ struct AdamHd {
 
   template <class L>
   HWY_INLINE void Update(const Place<L>& at, L g, L& x, L& m, L& s, L& p) const {
-    p = adam.Direction(g, m, s);
+    adam.Average(g, m, s);
+    p = adam.Ratio(m, s);
     x = x - at.rate * p;
   }
 };

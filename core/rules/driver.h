@@ -5,8 +5,8 @@
 
 namespace gradus::core {
 
-// A rule as a method. The driver owns all that rules have in common: the rate, the checks, the
-// bounds and the stop rules.
+// A rule as a method. The driver owns all that rules have in common: the rate, the checks,
+// clipping, weight decay, groups, rows, bounds and the stop rules.
 MethodInfo ElementWise(const Rule& rule);
 
 }  // namespace gradus::core

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gradus/core/hyperparameter.h"
+#include "gradus/core/rules/series.h"
 #include "gradus/core/simd/pass.h"
 
 namespace gradus::core {
@@ -25,8 +26,11 @@ inline constexpr std::string_view kDirection = "direction";
 // What a rule sees while it computes its scalars for one step.
 class RuleStep {
  public:
-  RuleStep(const Hyperparameters& hyperparameters, Named<double>& scalars)
-      : hyperparameters_(hyperparameters), scalars_(scalars) {}
+  RuleStep(const Hyperparameters& hyperparameters, Named<double>& scalars, uint64_t number)
+      : hyperparameters_(hyperparameters), scalars_(scalars), number_(number) {}
+
+  // t, from 1.
+  double number() const { return static_cast<double>(number_); }
 
   double operator[](std::string_view name) const { return hyperparameters_[name]; }
 
@@ -40,9 +44,12 @@ class RuleStep {
     return product;
   }
 
+  double ProductSoFar(std::string_view name) const { return scalars_[name]; }
+
  private:
   const Hyperparameters& hyperparameters_;
   Named<double>& scalars_;
+  const uint64_t number_;
 };
 
 // One formula of a rule, compiled for one SIMD target. FormOf makes it.
@@ -57,6 +64,12 @@ struct Rule {
   std::vector<Hyperparameter> hyperparameters;
   Form (*form)(const Hyperparameters&);
   absl::Status (*complete)(Spec&, size_t dimension) = nullptr;  // As in MethodInfo.
+  // The driver adds weight_decay to the table, and applies it.
+  struct {
+    double default_value = 0;
+    bool decoupled = false;  // x ← (1 − αλ)x, in place of g ← g + λx.
+  } decay;
+  double slot_start = 0;
 };
 
 // Rows that several tables share.

@@ -37,10 +37,6 @@ class SearchDriver final : public Method {
   }
 
   absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const override {
-    if (evaluation.learning_rate) {
-      return Error(kBadRequest, "learning_rate cannot be given with a step: {} sets its own",
-                   spec_.method);
-    }
     Draft draft(state);
     ++draft.change.progress.steps;
     GRADUS_RETURN_IF_ERROR(state.scalars[kSearching] != 0 ? TellTrial(evaluation, draft)

@@ -36,10 +36,6 @@ class LinearCg final : public Method {
   }
 
   absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const override {
-    if (evaluation.learning_rate) {
-      return Error(kBadRequest,
-                   "learning_rate cannot be given with a step: cg_linear sets its own");
-    }
     GRADUS_RETURN_IF_ERROR(CheckDefined(evaluation, state.want));
     GRADUS_RETURN_IF_ERROR(CheckFinite(evaluation.gradient, "gradient"));
     Draft draft(state);

@@ -1,5 +1,5 @@
-// The one loop behind every element-wise rule: load, update, check, clamp, flush and store, in a
-// single sweep of memory. Included by registry.cc for each target.
+// The one loop behind every element-wise rule: load, clip, decay, update, check, clamp, flush and
+// store, in a single sweep of memory. Included by registry.cc for each target.
 
 HWY_BEFORE_NAMESPACE();
 namespace gradus::core::HWY_NAMESPACE {
@@ -27,11 +27,13 @@ struct Place {
 };
 
 // `rule` and `pass` are copies so that the compiler can see that no store changes them.
-template <class T, bool kBounded, class Formula, size_t... kSlot>
+// Without kExtras, the loop has no code for clipping, decay or bounds.
+template <class T, bool kExtras, class Formula, size_t... kSlot>
 Scan FusedLoop(const Formula rule, const Pass pass, std::index_sequence<kSlot...> /*slots*/) {
   using L = Lanes<T>;
   const typename L::Tag tag;
-  Place<L> at{.rate = pass.rate, .bounded = kBounded, .lower = 0.0, .upper = 0.0};
+  Place<L> at{
+      .rate = pass.rate, .bounded = kExtras && pass.lower != nullptr, .lower = 0.0, .upper = 0.0};
   L norm = 0.0;
   // v − v is +0, all bits clear, for a finite v and NaN for any other.
   L flaws = 0.0;
@@ -41,19 +43,28 @@ Scan FusedLoop(const Formula rule, const Pass pass, std::index_sequence<kSlot...
     L x = L::Load(pass.in[0], i);
     [[maybe_unused]] L slots[] = {L::Load(pass.in[kSlot + 1], i)..., x};
 
-    L projected = g;
-    if constexpr (kBounded) {
-      at.lower = L::Load(pass.lower, i);
-      at.upper = L::Load(pass.upper, i);
-      // x − clamp(x − g), in a form that does not lose a small g beside a large x.
-      projected = Clamp(g, x - at.upper, x - at.lower);
+    L measured = g;  // For the stop rule: of the objective with its penalty, and not clipped.
+    L seen = g;      // By the rule.
+    if constexpr (kExtras) {
+      seen = Clamp(pass.clip_scale * g, L(-pass.clip_value), L(pass.clip_value));
+      if (pass.coupled_decay != 0) {
+        measured = g + pass.coupled_decay * x;
+        seen = seen + pass.coupled_decay * x;
+      }
+      if (at.bounded) {
+        at.lower = L::Load(pass.lower, i);
+        at.upper = L::Load(pass.upper, i);
+        // x − clamp(x − g), in a form that does not lose a small g beside a large x.
+        measured = Clamp(measured, x - at.upper, x - at.lower);
+      }
+      x = (1 - pass.rate * pass.decoupled_decay) * x;
     }
-    norm = hn::Max(norm.raw, hn::Abs(projected.raw));
+    norm = hn::Max(norm.raw, hn::Abs(measured.raw));
 
-    rule.Update(at, g, x, slots[kSlot]...);
+    rule.Update(at, seen, x, slots[kSlot]...);
 
     flaws = flaws.raw | (((g - g).raw | (x - x).raw) | ... | (slots[kSlot] - slots[kSlot]).raw);
-    if constexpr (kBounded) x = Clamp(x, at.lower, at.upper);
+    if (at.bounded) x = Clamp(x, at.lower, at.upper);
     FlushSubnormal(x).Store(pass.out[0], i);
     (FlushSubnormal(slots[kSlot]).Store(pass.out[kSlot + 1], i), ...);
   }
@@ -65,11 +76,11 @@ template <class Formula>
 Scan RunFormula(const Formula& rule, const Pass& pass) {
   constexpr auto kSlots = std::make_index_sequence<Formula::kSlots.size()>();
   if (pass.type == DataType::kFloat64) {
-    return pass.lower != nullptr ? FusedLoop<double, true>(rule, pass, kSlots)
-                                 : FusedLoop<double, false>(rule, pass, kSlots);
+    return pass.has_extras() ? FusedLoop<double, true>(rule, pass, kSlots)
+                             : FusedLoop<double, false>(rule, pass, kSlots);
   }
-  return pass.lower != nullptr ? FusedLoop<float, true>(rule, pass, kSlots)
-                               : FusedLoop<float, false>(rule, pass, kSlots);
+  return pass.has_extras() ? FusedLoop<float, true>(rule, pass, kSlots)
+                           : FusedLoop<float, false>(rule, pass, kSlots);
 }
 
 }  // namespace gradus::core::HWY_NAMESPACE
@@ -78,7 +89,7 @@ HWY_AFTER_NAMESPACE();
 namespace gradus::core::HWY_NAMESPACE {
 
 // The form that runs `Formula`, a struct with
-//   kSlots                        the names of its vectors, which start at zero;
+//   kSlots                        the names of its vectors;
 //   Formula(RuleStep&)            its scalars, computed once a step;
 //   Update(at, g, x, slots...)    its lane function.
 template <class Formula>

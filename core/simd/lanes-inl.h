@@ -48,7 +48,23 @@ HWY_INLINE Lanes<T> Sqrt(Lanes<T> a) {
   return hn::Sqrt(a.raw);
 }
 
-// By comparison, since Min and Max differ between targets on NaN and on the sign of zero.
+template <class T>
+HWY_INLINE Lanes<T> Abs(Lanes<T> a) {
+  return hn::Abs(a.raw);
+}
+
+// −1, 0 or 1.
+template <class T>
+HWY_INLINE Lanes<T> Sign(Lanes<T> a) {
+  return hn::IfThenZeroElse(a.raw == Lanes<T>(0.0).raw, hn::CopySign(Lanes<T>(1.0).raw, a.raw));
+}
+
+// These two compare, since Highway's Min and Max differ between targets on NaN and the sign of
+// zero.
+template <class T>
+HWY_INLINE Lanes<T> Max(Lanes<T> a, Lanes<T> b) {
+  return hn::IfThenElse(a.raw < b.raw, b.raw, a.raw);
+}
 template <class T>
 HWY_INLINE Lanes<T> Clamp(Lanes<T> a, Lanes<T> low, Lanes<T> high) {
   return hn::IfThenElse(a.raw < low.raw, low.raw,

@@ -3,28 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "gradus/core/threads.h"
+
 namespace gradus::core {
 namespace {
-
-Pass Part(Pass pass, size_t begin, size_t size) {
-  const size_t offset = begin * SizeOf(pass.type);
-  pass.size = size;
-  pass.gradient += offset;
-  if (pass.lower != nullptr) {
-    pass.lower += offset;
-    pass.upper += offset;
-  }
-  for (size_t i = 0; i < pass.arrays; ++i) {
-    pass.in[i] += offset;
-    pass.out[i] += offset;
-  }
-  return pass;
-}
-
-Scan Merge(Scan a, Scan b) {
-  return {.gradient_norm = std::max(a.gradient_norm, b.gradient_norm),
-          .finite = a.finite && b.finite};
-}
 
 // The last few elements go through the same loop as the others, padded with zeros.
 Scan SweepTail(const Kernel& kernel, const Pass& tail) {
@@ -53,12 +35,50 @@ Scan SweepTail(const Kernel& kernel, const Pass& tail) {
   return scan;
 }
 
+// No element depends on another, and a maximum has no rounding, so any split gives the same bits.
+Scan SweepGroups(const Kernel& kernel, const Pass& pass) {
+  constexpr size_t kWorthAThread = size_t{256} << 10;
+  if (pass.size < 2 * kWorthAThread) return kernel(pass);
+  const size_t half = pass.size / (2 * kKernelGroup) * kKernelGroup;
+  Scan first;
+  Scan second;
+  const bool split =
+      RunSideBySide([&] { first = SweepGroups(kernel, Part(pass, 0, half)); },
+                    [&] { second = SweepGroups(kernel, Part(pass, half, pass.size - half)); });
+  return split ? Merge(first, second) : kernel(pass);
+}
+
 }  // namespace
+
+Pass Part(Pass pass, size_t begin, size_t size) {
+  const size_t offset = begin * SizeOf(pass.type);
+  pass.size = size;
+  pass.gradient += offset;
+  if (pass.lower != nullptr) {
+    pass.lower += offset;
+    pass.upper += offset;
+  }
+  for (size_t i = 0; i < pass.arrays; ++i) {
+    pass.in[i] += offset;
+    pass.out[i] += offset;
+  }
+  return pass;
+}
+
+Scan Merge(Scan a, Scan b) {
+  return {.gradient_norm = std::max(a.gradient_norm, b.gradient_norm),
+          .finite = a.finite && b.finite};
+}
+
+void CarryOver(const Pass& pass) {
+  for (size_t i = 0; i < pass.arrays; ++i)
+    std::copy_n(pass.in[i], pass.size * SizeOf(pass.type), pass.out[i]);
+}
 
 Scan Sweep(const Kernel& kernel, const Pass& pass) {
   const size_t whole = pass.size - pass.size % kKernelGroup;
   Scan scan;
-  if (whole > 0) scan = kernel(Part(pass, 0, whole));
+  if (whole > 0) scan = SweepGroups(kernel, Part(pass, 0, whole));
   if (whole < pass.size)
     scan = Merge(scan, SweepTail(kernel, Part(pass, whole, pass.size - whole)));
   return scan;

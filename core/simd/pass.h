@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <limits>
 
 #include "gradus/core/vector.h"
 
@@ -17,12 +18,21 @@ struct Pass {
   DataType type = DataType::kFloat64;
   size_t size = 0;
   double rate = 0;
+  double clip_scale = 1;
+  double clip_value = std::numeric_limits<double>::infinity();
+  double coupled_decay = 0;
+  double decoupled_decay = 0;
   const char* gradient = nullptr;
   const char* lower = nullptr;  // Both null without bounds.
   const char* upper = nullptr;
   size_t arrays = 0;
   std::array<const char*, kMaxArrays> in{};
   std::array<char*, kMaxArrays> out{};
+
+  bool has_extras() const {
+    return lower != nullptr || clip_scale != 1 || clip_value != Pass().clip_value ||
+           coupled_decay != 0 || decoupled_decay != 0;
+  }
 };
 
 // What a sweep saw on its way.
@@ -36,5 +46,11 @@ using Kernel = std::function<Scan(const Pass&)>;
 
 // Runs `kernel` over a pass of any size.
 Scan Sweep(const Kernel& kernel, const Pass& pass);
+
+// Copies `in` to `out`, for parameters that are not to move.
+void CarryOver(const Pass& pass);
+
+Pass Part(Pass pass, size_t begin, size_t size);
+Scan Merge(Scan a, Scan b);
 
 }  // namespace gradus::core

@@ -33,7 +33,7 @@ int TryBind(const addrinfo& address) {
 
 }  // namespace
 
-absl::StatusOr<Address> ClaimAddress(const std::string& text) {
+absl::StatusOr<Address> ClaimAddress(const std::string& text, bool public_allowed) {
   const auto refuse = [&](std::string_view why) {
     return absl::InvalidArgumentError(
         fmt::format("cannot listen on {}: {}", core::Quote(text), why));
@@ -63,8 +63,10 @@ absl::StatusOr<Address> ClaimAddress(const std::string& text) {
     return refuse(gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  if (!IsLoopback(*found)) {
-    return refuse("it is not a loopback address, and the server has no TLS or authentication");
+  if (!public_allowed && !IsLoopback(*found)) {
+    return refuse(
+        "it is not a loopback address, so it needs --tls-cert and --tls-key, with --token-file or "
+        "--tls-client-ca; or else --insecure");
   }
   if (const int error = TryBind(*found)) return refuse(std::generic_category().message(error));
 

@@ -32,7 +32,7 @@ void Fill(const core::Tuning& tuning, v1::Tuning& out) {
 
 }  // namespace
 
-absl::Status AnalyzeMomentum(Call /*call*/, const v1::AnalyzeMomentumRequest& request,
+absl::Status AnalyzeMomentum(const Call& /*call*/, const v1::AnalyzeMomentumRequest& request,
                              v1::AnalyzeMomentumResponse& response) {
   core::MomentumQuestion question{
       .curvatures = {request.curvatures().begin(), request.curvatures().end()},
@@ -57,9 +57,9 @@ absl::Status AnalyzeMomentum(Call /*call*/, const v1::AnalyzeMomentumRequest& re
   return absl::OkStatus();
 }
 
-absl::Status DiagnoseSession(Call call, const v1::DiagnoseSessionRequest& request,
+absl::Status DiagnoseSession(const Call& call, const v1::DiagnoseSessionRequest& request,
                              v1::DiagnoseSessionResponse& response) {
-  GRADUS_ASSIGN_OR_RETURN(const auto session, call.sessions.Find(request.session_id()));
+  GRADUS_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   GRADUS_ASSIGN_OR_RETURN(const core::Diagnosis diagnosis,
                           session->View("", [](const session::Ledger& ledger) {
                             return core::Diagnose(ledger.run(), ledger.probe());

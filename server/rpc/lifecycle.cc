@@ -15,7 +15,7 @@ class CreationUpload {
       : start_("initial_point", sessions.limits().max_dimension, core::kOverLimit),
         lower_("bounds.lower", sessions.limits().max_dimension, core::kOverLimit),
         upper_("bounds.upper", sessions.limits().max_dimension, core::kOverLimit),
-        memory_(sessions.memory()) {}
+        memory_(sessions.transfers()) {}
 
   absl::Status Add(v1::CreateSessionRequest message) {
     GRADUS_RETURN_IF_ERROR(CheckKnownFields(message));
@@ -37,9 +37,9 @@ class CreationUpload {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<session::Creation> Finish() {
+  absl::StatusOr<session::Creation> Finish(const std::string& tenant) {
     const v1::CreateSessionRequest request = first_.value_or(v1::CreateSessionRequest());
-    session::Creation creation{.name = {request.session_id(), request.request_id()},
+    session::Creation creation{.name = {tenant, request.session_id(), request.request_id()},
                                .resume = request.resume()};
     GRADUS_ASSIGN_OR_RETURN(creation.settings, FromProto(request.spec()));
     GRADUS_ASSIGN_OR_RETURN(creation.start, start_.Finish());
@@ -55,11 +55,11 @@ class CreationUpload {
       return core::Error(core::kWrongLength, "dimension is {}, but initial_point has {} values",
                          request.dimension(), creation.dimension);
     }
-    memory_.Set(0);  // The session's own share takes over.
+
     return creation;
   }
 
-  bool raw() const { return start_.format().has_value(); }
+  bool raw() const { return start_.format() != kValues; }
 
  private:
   std::optional<v1::CreateSessionRequest> first_;  // Without its vectors.
@@ -69,8 +69,9 @@ class CreationUpload {
   session::MemoryBudget::Share memory_;
 };
 
-absl::Status CreateFrom(CreationUpload& upload, Call call, v1::CreateSessionResponse& response) {
-  GRADUS_ASSIGN_OR_RETURN(const session::Creation creation, upload.Finish());
+absl::Status CreateFrom(CreationUpload& upload, const Call& call,
+                        v1::CreateSessionResponse& response) {
+  GRADUS_ASSIGN_OR_RETURN(const session::Creation creation, upload.Finish(call.tenant));
   GRADUS_ASSIGN_OR_RETURN(const auto session, session::Create(call.sessions, creation));
   GRADUS_ASSIGN_OR_RETURN(const auto view, session->View("", [](const session::Ledger& ledger) {
     return std::pair(ledger.Describe(), ledger.run().Ask());
@@ -82,22 +83,23 @@ absl::Status CreateFrom(CreationUpload& upload, Call call, v1::CreateSessionResp
   v1::Query& next = *response.mutable_next();
   next.set_step(query.step);
   next.set_want(ToProto(query.want));
-  const WireFormat format = upload.raw() ? WireFormat(query.point.type()) : std::nullopt;
-  if (FitsInOneMessage(query.point.size(), format))
+  const WireFormat format = upload.raw() ? ToProto(query.point.type()) : kValues;
+  if (query.point.size() * WidthOf(format) + response.session().ByteSizeLong() <= kReplyRoom)
     ToProto(query.point, format, *next.mutable_point());
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status CreateSession(Call call, const v1::CreateSessionRequest& request,
+absl::Status CreateSession(const Call& call, const v1::CreateSessionRequest& request,
                            v1::CreateSessionResponse& response) {
   CreationUpload upload(call.sessions);
   GRADUS_RETURN_IF_ERROR(upload.Add(request));
   return CreateFrom(upload, call, response);
 }
 
-absl::Status StreamCreateSession(Call call, grpc::ServerReader<v1::CreateSessionRequest>& stream,
+absl::Status StreamCreateSession(const Call& call,
+                                 grpc::ServerReader<v1::CreateSessionRequest>& stream,
                                  v1::CreateSessionResponse& response) {
   CreationUpload upload(call.sessions);
   for (v1::CreateSessionRequest message; stream.Read(&message);) {
@@ -107,24 +109,33 @@ absl::Status StreamCreateSession(Call call, grpc::ServerReader<v1::CreateSession
   return CreateFrom(upload, call, response);
 }
 
-absl::Status GetSession(Call call, const v1::GetSessionRequest& request,
+absl::Status GetSession(const Call& call, const v1::GetSessionRequest& request,
                         v1::GetSessionResponse& response) {
-  GRADUS_ASSIGN_OR_RETURN(const auto session, call.sessions.Find(request.session_id()));
+  GRADUS_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   return Describe(*session, *response.mutable_session());
 }
 
-absl::Status ListSessions(Call call, const v1::ListSessionsRequest& request,
+absl::Status ListSessions(const Call& call, const v1::ListSessionsRequest& request,
                           v1::ListSessionsResponse& response) {
   const size_t size = request.page_size() == 0 ? 100 : std::min(request.page_size(), 1000U);
-  GRADUS_ASSIGN_OR_RETURN(const auto page, call.sessions.List(request.page_token(), size));
-  for (const session::Info& info : page.sessions) ToProto(info, *response.add_sessions());
-  if (page.more) response.set_next_page_token(page.sessions.back().id);
+  GRADUS_ASSIGN_OR_RETURN(const auto page,
+                          call.sessions.List({call.tenant, request.page_token()}, size));
+  size_t bytes = 0;
+  for (const session::Info& info : page.sessions) {
+    v1::Session& added = *response.add_sessions();
+    ToProto(info, added);
+    bytes += added.ByteSizeLong();
+    if (bytes > kReplyRoom / 2) break;  // Sessions with many groups make for a shorter page.
+  }
+  const int listed = response.sessions_size();
+  if (page.more || listed < std::ssize(page.sessions))
+    response.set_next_page_token(response.sessions(listed - 1).id());
   return absl::OkStatus();
 }
 
-absl::Status UpdateSession(Call call, const v1::UpdateSessionRequest& request,
+absl::Status UpdateSession(const Call& call, const v1::UpdateSessionRequest& request,
                            v1::UpdateSessionResponse& response) {
-  GRADUS_ASSIGN_OR_RETURN(const auto session, call.sessions.Find(request.session_id()));
+  GRADUS_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   const auto edit = [&](const session::Settings& current) {
     return Merge(current, request.spec(), request.update_mask());
   };
@@ -133,9 +144,9 @@ absl::Status UpdateSession(Call call, const v1::UpdateSessionRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status DeleteSession(Call call, const v1::DeleteSessionRequest& request,
+absl::Status DeleteSession(const Call& call, const v1::DeleteSessionRequest& request,
                            v1::DeleteSessionResponse& /*response*/) {
-  GRADUS_ASSIGN_OR_RETURN(const auto session, call.sessions.Find(request.session_id()));
+  GRADUS_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   return session->Delete(request.session_uid());
 }
 

@@ -6,9 +6,6 @@
 
 namespace gradus::rpc {
 
-// Of one request message.
-inline constexpr int kMaxMessageBytes = 64 << 20;
-
 v1::Want ToProto(core::Want want);
 void ToProto(const core::Progress& progress, v1::Progress& out);
 void ToProto(const session::Info& info, v1::Session& out);

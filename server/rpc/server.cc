@@ -1,21 +1,20 @@
 #include "gradus/server/rpc/server.h"
 
 #include <grpc/support/log.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <spdlog/spdlog.h>
 
-#include "gradus/server/rpc/replies.h"
+#include "gradus/server/rpc/reflection.h"
 #include "gradus/server/rpc/service.h"
 
 namespace gradus::rpc {
 namespace {
 
-void ConfigureTransport(grpc::ServerBuilder& builder) {
+void ConfigureTransport(grpc::ServerBuilder& builder, const session::Limits& limits) {
   // Or two servers would share a port, each with half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
   // The size limit is not applied while a message is inflated.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
@@ -28,21 +27,33 @@ void ConfigureTransport(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
 }
 
+std::shared_ptr<grpc::ServerCredentials> Credentials(const Security& security) {
+  if (security.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      security.client_authority.empty()
+          ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+          : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = security.client_authority;
+  options.pem_key_cert_pairs = {{security.key, security.certificate}};
+  return grpc::SslServerCredentials(options);
+}
+
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Address address, session::SessionTable& sessions)
-      : address_(std::move(address)), gate_(sessions), optimizer_(gate_), analysis_(gate_) {
+  GrpcServer(Address address, const Security& security, session::SessionTable& sessions,
+             Metrics& metrics)
+      : address_(std::move(address)), gate_(sessions, metrics, security.tokens) {
     grpc::ServerBuilder builder;
-    ConfigureTransport(builder);
+    ConfigureTransport(builder, sessions.limits());
     int port = 0;
-    builder.AddListeningPort(address_.ToString(), grpc::InsecureServerCredentials(), &port);
-    builder.RegisterService(&optimizer_);
-    builder.RegisterService(&analysis_);
+    builder.AddListeningPort(address_.ToString(), Credentials(security), &port);
+    builder.RegisterService(&optimizer_).RegisterService(&analysis_).RegisterService(&reflection_);
     server_ = builder.BuildAndStart();
-    if (address_.port && server_) address_.port = port;
+    if (!server_) return;
+    if (address_.port) address_.port = port;
     for (const char* name :
          {v1::OptimizerService::service_full_name(), v1::AnalysisService::service_full_name()}) {
-      if (server_) server_->GetHealthCheckService()->SetServingStatus(name, true);
+      server_->GetHealthCheckService()->SetServingStatus(name, true);
     }
   }
 
@@ -55,26 +66,34 @@ class GrpcServer final : public Server {
 
   bool started() const { return server_ != nullptr; }
   std::string address() const override { return address_.ToString(); }
+  size_t open_calls() const override { return gate_.open_calls(); }
+  void SetServing(bool serving) override {
+    if (std::exchange(serving_, serving) != serving)
+      server_->GetHealthCheckService()->SetServingStatus(serving);
+  }
 
  private:
   Address address_;
   Gate gate_;
-  OptimizerService optimizer_;
-  AnalysisService analysis_;
+  OptimizerService optimizer_{gate_};
+  AnalysisService analysis_{gate_};
+  ReflectionService reflection_{gate_};
+  bool serving_ = true;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address,
-                                                      session::SessionTable& sessions) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Security& security,
+                                                      session::SessionTable& sessions,
+                                                      Metrics& metrics) {
   gpr_set_log_function([](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
   grpc::EnableDefaultHealthCheckService(true);
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  auto server = std::make_unique<GrpcServer>(std::move(address), sessions);
+  auto server = std::make_unique<GrpcServer>(std::move(address), security, sessions, metrics);
   if (server->started()) return server;
   return absl::UnavailableError(
-      fmt::format("cannot listen on {}; --log-level debug shows why", server->address()));
+      fmt::format("cannot listen on {}{}; --log-level debug shows why", server->address(),
+                  security.certificate.empty() ? "" : " with this certificate and key"));
 }
 
 }  // namespace gradus::rpc

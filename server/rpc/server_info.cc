@@ -1,16 +1,18 @@
 #include "gradus/server/rpc/handlers.h"
-#include "gradus/server/rpc/replies.h"
 
 namespace gradus::rpc {
 
-absl::Status GetServerInfo(Call call, const v1::GetServerInfoRequest& /*request*/,
+absl::Status GetServerInfo(const Call& call, const v1::GetServerInfoRequest& /*request*/,
                            v1::GetServerInfoResponse& response) {
   const session::Limits& limits = call.sessions.limits();
   response.set_version(GRADUS_VERSION);
   response.set_simd_target(std::string(core::SimdTarget()));
   response.mutable_limits()->set_max_dimension(limits.max_dimension);
   response.mutable_limits()->set_memory_bytes(limits.memory_bytes);
-  response.mutable_limits()->set_max_message_bytes(kMaxMessageBytes);
+  response.mutable_limits()->set_max_message_bytes(limits.max_message_bytes);
+  response.mutable_limits()->set_max_sessions(limits.max_sessions);
+  response.mutable_limits()->set_max_streams(limits.max_streams);
+  response.mutable_limits()->set_transfer_bytes(limits.transfer_bytes);
   for (const core::MethodInfo& method : core::Methods()) {
     v1::MethodInfo& out = *response.add_methods();
     out.set_name(std::string(method.name));

@@ -8,7 +8,19 @@ namespace gradus::rpc {
 // Binds gRPC's methods to their handlers.
 class OptimizerService final : public v1::OptimizerService::Service {
  public:
-  explicit OptimizerService(const Gate& gate) : serve_(gate) {}
+  explicit OptimizerService(Gate& gate) : serve_(gate) {
+    // StreamSteps takes frames in place of the generated messages.
+    const auto* method = v1::StepRequest::descriptor()->file()->pool()->FindMethodByName(
+        std::string(v1::OptimizerService::service_full_name()) + ".StreamSteps");
+    MarkMethodStreamed(
+        method->index(),
+        new grpc::internal::BidiStreamingHandler<OptimizerService, wire::RequestFrame,
+                                                 wire::ResponseFrame>(
+            [](OptimizerService* self, grpc::ServerContext* context, StepStream* stream) {
+              return self->serve_(rpc::StreamSteps, context, *stream);
+            },
+            this));
+  }
 
   grpc::Status CreateSession(grpc::ServerContext* context, const v1::CreateSessionRequest* request,
                              v1::CreateSessionResponse* response) override {
@@ -39,10 +51,9 @@ class OptimizerService final : public v1::OptimizerService::Service {
                     v1::StepResponse* response) override {
     return serve_(rpc::Step, context, *request, *response);
   }
-  grpc::Status StreamSteps(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<v1::StepResponse, v1::StepRequest>* stream) override {
-    return serve_(rpc::StreamSteps, context, *stream);
+  grpc::Status BatchStep(grpc::ServerContext* context, const v1::BatchStepRequest* request,
+                         v1::BatchStepResponse* response) override {
+    return serve_(rpc::BatchStep, context, *request, *response);
   }
   grpc::Status ReadPoint(grpc::ServerContext* context, const v1::ReadPointRequest* request,
                          grpc::ServerWriter<v1::ReadPointResponse>* stream) override {
@@ -76,12 +87,12 @@ class OptimizerService final : public v1::OptimizerService::Service {
   }
 
  private:
-  const Gate& serve_;
+  Gate& serve_;
 };
 
 class AnalysisService final : public v1::AnalysisService::Service {
  public:
-  explicit AnalysisService(const Gate& gate) : serve_(gate) {}
+  explicit AnalysisService(Gate& gate) : serve_(gate) {}
 
   grpc::Status AnalyzeMomentum(grpc::ServerContext* context,
                                const v1::AnalyzeMomentumRequest* request,
@@ -90,7 +101,7 @@ class AnalysisService final : public v1::AnalysisService::Service {
   }
 
  private:
-  const Gate& serve_;
+  Gate& serve_;
 };
 
 }  // namespace gradus::rpc

@@ -3,7 +3,9 @@
 #include <google/protobuf/util/field_mask_util.h>
 #include <google/protobuf/util/time_util.h>
 
+#include "gradus/server/rpc/settings_parts.h"
 #include "gradus/server/rpc/vectors.h"
+#include "gradus/v1/step.pb.h"
 
 namespace gradus::rpc {
 namespace {
@@ -49,12 +51,12 @@ void SetNumber(Message& message, const FieldDescriptor* field, double value) {
   }
 }
 
-// A vector or a duration is one leaf: merging two of them would mean nothing.
+// A list, a vector or a duration is one leaf: merging two of them would mean nothing.
 void AddLeaves(const Message& message, const std::string& prefix,
                google::protobuf::FieldMask& mask) {
   for (const FieldDescriptor* field : SetFields(message)) {
     const auto* type = field->message_type();
-    if (type == nullptr || type == v1::Vector::descriptor() ||
+    if (type == nullptr || field->is_repeated() || type == v1::Vector::descriptor() ||
         type == google::protobuf::Duration::descriptor()) {
       mask.add_paths(prefix + field->name());
     } else {
@@ -77,8 +79,14 @@ absl::Status CheckKnownFields(const Message& message) {
                        message.GetDescriptor()->name(), unknown.field(0).number(), GRADUS_VERSION);
   }
   for (const FieldDescriptor* field : SetFields(message)) {
-    if (field->message_type() != nullptr && !field->is_repeated()) {
-      GRADUS_RETURN_IF_ERROR(CheckKnownFields(Child(message, field)));
+    // The steps of a batch are checked one by one, so that each fails alone.
+    if (field->message_type() == nullptr || field->message_type() == v1::StepRequest::descriptor())
+      continue;
+    if (!field->is_repeated()) GRADUS_RETURN_IF_ERROR(CheckKnownFields(Child(message, field)));
+    for (int i = 0; field->is_repeated() && i < message.GetReflection()->FieldSize(message, field);
+         ++i) {
+      GRADUS_RETURN_IF_ERROR(
+          CheckKnownFields(message.GetReflection()->GetRepeatedMessage(message, field, i)));
     }
   }
   return absl::OkStatus();
@@ -90,27 +98,28 @@ absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec) {
     return core::Error(core::kBadSetting,
                        "spec.method is unset; choose one, such as adam or lbfgs");
   }
-  session::Settings settings{.keeping = {.ephemeral = spec.ephemeral()}};
+  session::Settings settings{.policy = {.ephemeral = spec.ephemeral()}};
   core::Spec& out = settings.spec;
   out.method = kind[0]->name();
   const Message& table = Child(spec.method(), kind[0]);
   for (const FieldDescriptor* field : SetFields(table)) {
     out.hyperparameters.Set(field->name(), GetNumber(table, field));
   }
-  GRADUS_ASSIGN_OR_RETURN(const WireFormat type, FromProto(spec.data_type(), "spec.data_type"));
-  out.data_type = type.value_or(core::DataType::kFloat64);
-
-  const v1::StopRules& stop = spec.stop();
-  if (stop.has_gradient_tolerance()) out.stop.gradient_tolerance = stop.gradient_tolerance();
-  if (stop.has_value_tolerance()) out.stop.value_tolerance = stop.value_tolerance();
-  if (stop.has_max_steps()) out.stop.max_steps = stop.max_steps();
+  if (static_cast<unsigned>(spec.data_type()) > v1::DATA_TYPE_FLOAT32) {
+    return core::Error(core::kBadSetting,
+                       "spec.data_type is {}; the state must be FLOAT64 or FLOAT32",
+                       static_cast<int>(spec.data_type()));
+  }
+  if (spec.data_type() == v1::DATA_TYPE_FLOAT32) out.data_type = core::DataType::kFloat32;
+  out.stop = FromProto(spec.stop());
+  out.schedule = FromProto(spec.schedule());
+  out.clipping = FromProto(spec.clipping());
+  out.row_size = spec.row_size();
+  for (const v1::Group& group : spec.groups()) out.groups.push_back(FromProto(group));
   GRADUS_ASSIGN_OR_RETURN(out.bounds.lower, BoundFrom(spec.bounds().lower(), "bounds.lower"));
   GRADUS_ASSIGN_OR_RETURN(out.bounds.upper, BoundFrom(spec.bounds().upper(), "bounds.upper"));
-  if (spec.has_ttl()) {
-    const int64_t seconds = std::clamp(spec.ttl().seconds(), TimeUtil::kDurationMinSeconds,
-                                       TimeUtil::kDurationMaxSeconds);
-    settings.keeping.ttl = seconds * 1'000'000 + spec.ttl().nanos() / 1000;
-  }
+  if (spec.has_ttl()) settings.policy.ttl = FromProto(spec.ttl());
+  if (spec.has_workers()) settings.policy.workers = FromProto(spec.workers());
   return settings;
 }
 
@@ -124,17 +133,19 @@ v1::SessionSpec ToProto(const session::Settings& settings) {
   }
   out.set_data_type(ToProto(spec.data_type));
 
-  const core::StopRules& stop = spec.stop;
-  if (stop.gradient_tolerance) out.mutable_stop()->set_gradient_tolerance(*stop.gradient_tolerance);
-  if (stop.value_tolerance) out.mutable_stop()->set_value_tolerance(*stop.value_tolerance);
-  if (stop.max_steps) out.mutable_stop()->set_max_steps(*stop.max_steps);
+  if (spec.stop != core::StopRules{}) ToProto(spec.stop, *out.mutable_stop());
+  if (spec.schedule != core::Schedule{}) ToProto(spec.schedule, *out.mutable_schedule());
+  if (spec.clipping != core::Clipping{}) ToProto(spec.clipping, *out.mutable_clipping());
+  for (const core::Group& group : spec.groups) ToProto(group, *out.add_groups());
+  if (settings.policy.workers) ToProto(*settings.policy.workers, *out.mutable_workers());
+  out.set_row_size(spec.row_size);
   if (!spec.bounds.lower.empty())
-    ToProto(spec.bounds.lower, {}, *out.mutable_bounds()->mutable_lower());
+    ToProto(spec.bounds.lower, kValues, *out.mutable_bounds()->mutable_lower());
   if (!spec.bounds.upper.empty())
-    ToProto(spec.bounds.upper, {}, *out.mutable_bounds()->mutable_upper());
-  out.set_ephemeral(settings.keeping.ephemeral);
-  if (settings.keeping.ttl)
-    *out.mutable_ttl() = TimeUtil::MicrosecondsToDuration(*settings.keeping.ttl);
+    ToProto(spec.bounds.upper, kValues, *out.mutable_bounds()->mutable_upper());
+  out.set_ephemeral(settings.policy.ephemeral);
+  if (settings.policy.ttl)
+    *out.mutable_ttl() = TimeUtil::MicrosecondsToDuration(*settings.policy.ttl);
   return out;
 }
 
@@ -152,8 +163,9 @@ absl::StatusOr<session::Settings> Merge(const session::Settings& current,
   v1::SessionSpec merged = ToProto(current);
   if (mask.paths().empty()) {
     AddLeaves(changes, "", mask);
-    // Another kind of method must be refused, even if it has no leaf set.
-    merged.mutable_method()->MergeFrom(changes.method());
+    // For a choice that has no leaf, such as another kind of method. The mask then redoes the
+    // leaves.
+    merged.MergeFrom(changes);
   }
   FieldMaskUtil::MergeOptions options;
   options.set_replace_message_fields(true);

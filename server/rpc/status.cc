@@ -3,21 +3,19 @@
 #include <spdlog/spdlog.h>
 
 #include "gradus/core/error.h"
-#include "gradus/server/session/step_order.h"
+#include "gradus/server/session/receipts.h"
 
 namespace gradus::rpc {
 
 grpc::Status ToGrpc(grpc::ServerContext* context, const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
-  // A longer one could overflow the client's limit on metadata and arrive as another error.
-  constexpr size_t kLongestMessage = 1024;
-  const std::string message = core::Message(status).substr(0, kLongestMessage);
+  const std::string message = ShortMessage(status);
   const std::string reason = core::ReasonName(status);
   spdlog::debug("refused a call: {}: {}", reason, message);
   // A reason marks the server's own verdict. A cut stream is not one, and clients retry it.
   if (!absl::IsCancelled(status)) context->AddTrailingMetadata("gradus-reason", reason);
   if (const auto step = session::ExpectedStep(status)) {
-    context->AddTrailingMetadata("gradus-expected-step", *step);
+    context->AddTrailingMetadata("gradus-expected-step", std::to_string(*step));
   }
   return {static_cast<grpc::StatusCode>(status.code()), message};
 }

@@ -5,6 +5,12 @@
 
 namespace gradus::rpc {
 
+// A longer one could overflow the client's limit on metadata and arrive as another error.
+inline constexpr size_t kLongestMessage = 1024;
+inline std::string ShortMessage(const absl::Status& status) {
+  return std::string(status.message().substr(0, kLongestMessage));
+}
+
 // The one place where an error becomes a gRPC status, with its reason in the trailers.
 grpc::Status ToGrpc(grpc::ServerContext* context, const absl::Status& status);
 

@@ -1,143 +1,78 @@
-#include "gradus/server/rpc/handlers.h"
-#include "gradus/server/rpc/replies.h"
-#include "gradus/server/rpc/specs.h"
+#include "gradus/server/rpc/incoming_step.h"
 #include "gradus/server/rpc/status.h"
-#include "gradus/server/rpc/vectors.h"
 
 namespace gradus::rpc {
 namespace {
 
-using StepStream = grpc::ServerReaderWriter<v1::StepResponse, v1::StepRequest>;
-
-// The session that a call steps, with what cannot change while it has this uid.
-struct Target {
-  session::SessionTable::Handle session;
-  std::string id;
-  std::string uid;
-  size_t dimension = 0;
-  core::DataType type = core::DataType::kFloat64;
-};
-
-absl::StatusOr<Target> FindTarget(Call call, const v1::StepRequest& request) {
-  GRADUS_ASSIGN_OR_RETURN(const auto session, call.sessions.Find(request.session_id()));
-  return session->View(request.session_uid(), [&](const session::Ledger& ledger) {
-    return Target{session, request.session_id(), ledger.uid(), ledger.run().dimension(),
-                  ledger.run().spec().data_type};
-  });
+absl::StatusOr<session::StepResult> ApplyStep(const Call& call, const Target& target,
+                                              IncomingStep& step) {
+  GRADUS_ASSIGN_OR_RETURN(session::Contribution contribution, step.Finish());
+  const Metrics::Time began = call.metrics.Now();
+  auto result = target.session->Step(target.uid, std::move(contribution),
+                                     [&] { return call.context.IsCancelled(); });
+  if (result.ok()) call.metrics.CountStep(result->replayed, began);
+  return result;
 }
 
-// One step, from its first message to its result.
-class IncomingStep {
- public:
-  explicit IncomingStep(const Target& target)
-      : target_(target), gradient_("gradient", target.dimension, core::kWrongLength) {
-    gradient_.ExpectAll();
+void PutChunk(const core::Vector& chunk, WireFormat format, wire::ResponseFrame& reply) {
+  v1::Vector& point = *reply.message.mutable_next()->mutable_point();
+  if (format != ToProto(chunk.type()) || chunk.bytes().size() < wire::kSmallPayload) {
+    ToProto(chunk, format, point);
+    return;
   }
-
-  absl::Status Begin(const v1::StepRequest& request) {
-    step_ = request.step();
-    evaluation_.failed = request.failed();
-    if (request.has_value()) evaluation_.value = request.value();
-    if (request.has_learning_rate()) evaluation_.learning_rate = request.learning_rate();
-    GRADUS_RETURN_IF_ERROR(Take(request));
-    GRADUS_ASSIGN_OR_RETURN(reply_format_, FromProto(request.point_type(), "point_type"));
-    if (!reply_format_ && gradient_.format()) reply_format_ = target_.type;
-    return absl::OkStatus();
-  }
-
-  absl::Status Continue(const v1::StepRequest& request) {
-    if (!request.has_gradient() || (request.step() != 0 && request.step() != step_) ||
-        request.has_value() || request.failed() || request.has_learning_rate() ||
-        request.point_type() != v1::DATA_TYPE_UNSPECIFIED) {
-      return core::Error(core::kBadRequest,
-                         "the gradient of step {} had `more` set, so this message must carry its "
-                         "next chunk and nothing else",
-                         step_);
-    }
-    return Take(request);
-  }
-
-  bool wants_more() const { return gradient_.wants_more(); }
-  WireFormat reply_format() const { return reply_format_; }
-
-  // Fills in all of `response` but the point, which it returns.
-  absl::StatusOr<core::Vector> Apply(v1::StepResponse& response) {
-    GRADUS_ASSIGN_OR_RETURN(evaluation_.gradient, gradient_.Finish());
-    GRADUS_ASSIGN_OR_RETURN(session::StepResult result,
-                            target_.session->Step(target_.uid, step_, std::move(evaluation_)));
-    ToProto(result.progress, *response.mutable_progress());
-    response.set_replayed(result.replayed);
-    if (!result.progress.running()) return core::Vector();
-    response.mutable_next()->set_step(result.next.step);
-    response.mutable_next()->set_want(ToProto(result.next.want));
-    return std::move(result.next.point);
-  }
-
- private:
-  absl::Status Take(const v1::StepRequest& request) {
-    GRADUS_RETURN_IF_ERROR(CheckKnownFields(request));
-    if (!request.session_id().empty() && request.session_id() != target_.id) {
-      return core::Error(core::kBadRequest, "session_id is {}, but this stream is for {}",
-                         core::Quote(request.session_id()), core::Quote(target_.id));
-    }
-    if (!request.session_uid().empty() && request.session_uid() != target_.uid) {
-      return core::Error(session::kOtherSession, "session_uid is {}, but this stream is for {}",
-                         core::Quote(request.session_uid()), core::Quote(target_.uid));
-    }
-    return gradient_.Add(request.gradient());
-  }
-
-  const Target& target_;
-  uint64_t step_ = 0;
-  core::Evaluation evaluation_;
-  VectorAssembler gradient_;
-  WireFormat reply_format_;
-};
+  // gRPC sends straight from the session's vector, which it keeps alive until it is done.
+  auto* held = new core::Vector(chunk);
+  point.set_raw_type(format);
+  reply.outgoing = grpc::Slice(
+      held->mutable_bytes(), held->bytes().size(),
+      [](void* it) { delete static_cast<core::Vector*>(it); }, held);
+}
 
 // `request` holds the step's first message.
-absl::Status ServeStep(Call call, const Target& target, v1::StepRequest& request,
+absl::Status ServeStep(const Call& call, const Target& target, wire::RequestFrame& request,
                        StepStream& stream) {
-  IncomingStep step(target);
-  GRADUS_RETURN_IF_ERROR(step.Begin(request));
-  while (step.wants_more() && stream.Read(&request)) GRADUS_RETURN_IF_ERROR(step.Continue(request));
+  IncomingStep step(call, target, request.message);
+  do {
+    GRADUS_RETURN_IF_ERROR(step.Add(request.message, request.Raw(request.message.gradient())));
+  } while (step.wants_more() && stream.Read(&request));
   if (step.wants_more() && call.context.IsCancelled()) return ClientLeft();
+  GRADUS_ASSIGN_OR_RETURN(const session::StepResult result, ApplyStep(call, target, step));
 
-  v1::StepResponse response;
-  GRADUS_ASSIGN_OR_RETURN(const core::Vector point, step.Apply(response));
-  const bool sent = SendInChunks(point, [&](const core::Vector& chunk, bool more) {
-    if (!chunk.empty()) {
-      ToProto(chunk, step.reply_format(), *response.mutable_next()->mutable_point());
-      response.mutable_next()->mutable_point()->set_more(more);
-    }
-    const bool written = stream.Write(response);
-    response.Clear();
+  wire::ResponseFrame reply;
+  ToProto(result, reply.message);
+  const auto send = [&](const core::Vector& chunk, bool more) {
+    if (result.progress.running()) PutChunk(chunk, step.reply_format(), reply);
+    if (more) reply.message.mutable_next()->mutable_point()->set_more(true);
+    const bool written = stream.Write(reply);
+    reply.message.Clear();
     return written;
-  });
-  return sent ? absl::OkStatus() : ClientLeft();
+  };
+  return SendInChunks(result.progress.running() ? result.next.point : core::Vector(), send)
+             ? absl::OkStatus()
+             : ClientLeft();
 }
 
 }  // namespace
 
-absl::Status Step(Call call, const v1::StepRequest& request, v1::StepResponse& response) {
+absl::Status Step(const Call& call, const v1::StepRequest& request, v1::StepResponse& response) {
   GRADUS_ASSIGN_OR_RETURN(const Target target, FindTarget(call, request));
-  IncomingStep step(target);
-  GRADUS_RETURN_IF_ERROR(step.Begin(request));
-  if (!FitsInOneMessage(target.dimension, step.reply_format())) {
+  IncomingStep step(call, target, request);
+  if (step.reply_bytes() > kReplyRoom) {
     return core::Error(core::kOverLimit,
-                       "a reply with {} parameters would pass 4 MiB, so the step was not applied; "
-                       "use StreamSteps",
-                       target.dimension);
+                       "the reply would have {} bytes, past the 4 MiB that clients accept, so the "
+                       "step was not applied; use StreamSteps",
+                       step.reply_bytes());
   }
-  GRADUS_ASSIGN_OR_RETURN(const core::Vector point, step.Apply(response));
-  if (!point.empty())
-    ToProto(point, step.reply_format(), *response.mutable_next()->mutable_point());
+  GRADUS_RETURN_IF_ERROR(step.Add(request));
+  GRADUS_ASSIGN_OR_RETURN(const session::StepResult result, ApplyStep(call, target, step));
+  ToProto(result, step.reply_format(), response);
   return absl::OkStatus();
 }
 
-absl::Status StreamSteps(Call call, StepStream& stream) {
-  v1::StepRequest request;
+absl::Status StreamSteps(const Call& call, StepStream& stream) {
+  wire::RequestFrame request;
   if (!stream.Read(&request)) return absl::OkStatus();
-  GRADUS_ASSIGN_OR_RETURN(const Target target, FindTarget(call, request));
+  GRADUS_ASSIGN_OR_RETURN(const Target target, FindTarget(call, request.message));
   do {
     GRADUS_RETURN_IF_ERROR(ServeStep(call, target, request, stream));
   } while (stream.Read(&request));

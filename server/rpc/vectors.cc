@@ -1,83 +1,110 @@
 #include "gradus/server/rpc/vectors.h"
 
+#include <Eigen/Core>
 #include <algorithm>
 
 #include "gradus/core/run.h"
 
 namespace gradus::rpc {
+namespace {
 
-absl::StatusOr<WireFormat> FromProto(v1::DataType type, std::string_view field) {
-  switch (type) {
-    case v1::DATA_TYPE_UNSPECIFIED:
-      return std::nullopt;
-    case v1::DATA_TYPE_FLOAT64:
-      return core::DataType::kFloat64;
-    case v1::DATA_TYPE_FLOAT32:
-      return core::DataType::kFloat32;
-    default:
-      return core::Error(core::kBadRequest, "{} names data type {}; it must be FLOAT64 or FLOAT32",
-                         field, static_cast<int>(type));
+// Calls `function` with a zero of Eigen's type for a 16-bit format.
+void WithHalf(WireFormat format, auto function) {
+  if (format == v1::DATA_TYPE_FLOAT16) {
+    function(Eigen::half());
+  } else {
+    function(Eigen::bfloat16());
   }
 }
 
-v1::DataType ToProto(core::DataType type) {
+core::DataType HolderOf(WireFormat format) {
+  return WidthOf(format) == sizeof(double) ? core::DataType::kFloat64 : core::DataType::kFloat32;
+}
+
+}  // namespace
+
+absl::Status CheckFormat(WireFormat format, std::string_view field) {
+  if (v1::DataType_IsValid(format)) return absl::OkStatus();
+  return core::Error(core::kBadRequest,
+                     "{} names data type {}; it must be FLOAT64, FLOAT32, BFLOAT16 or FLOAT16",
+                     field, static_cast<int>(format));
+}
+
+WireFormat ToProto(core::DataType type) {
   return type == core::DataType::kFloat64 ? v1::DATA_TYPE_FLOAT64 : v1::DATA_TYPE_FLOAT32;
 }
 
-absl::StatusOr<std::string_view> VectorAssembler::Payload(const v1::Vector& chunk) {
-  GRADUS_ASSIGN_OR_RETURN(WireFormat format, FromProto(chunk.raw_type(), field_));
-  if (started_ && !format && chunk.values().empty()) format = format_;
-  if (!chunk.values().empty() && (format || !chunk.raw().empty())) {
+size_t WidthOf(WireFormat format) {
+  if (format == kValues || format == v1::DATA_TYPE_FLOAT64) return 8;
+  return format == v1::DATA_TYPE_FLOAT32 ? 4 : 2;
+}
+
+absl::Status VectorAssembler::CheckForm(const v1::Vector& chunk, size_t raw_bytes) {
+  GRADUS_RETURN_IF_ERROR(CheckFormat(chunk.raw_type(), field_));
+  const WireFormat format =
+      chunk.raw_type() == kValues && chunk.values().empty() ? format_ : chunk.raw_type();
+  if (!chunk.values().empty() && (format != kValues || raw_bytes > 0)) {
     return core::Error(core::kBadRequest, "{} has both values and raw or raw_type; send one form",
                        field_);
   }
-  if (!chunk.raw().empty() && !format) {
-    return core::Error(core::kBadRequest, "{}.raw needs raw_type: FLOAT64 or FLOAT32", field_);
-  }
+  if (raw_bytes > 0 && format == kValues)
+    return core::Error(core::kBadRequest, "{}.raw needs raw_type", field_);
   if (started_ && (!more_ || format != format_)) {
     return core::Error(core::kBadRequest, "{} has a chunk {}", field_,
                        more_ ? "in another form than its first" : "after its last");
   }
+  if (raw_bytes % WidthOf(format) != 0) {
+    return core::Error(core::kWrongLength, "{}.raw has {} bytes, and each element takes {}", field_,
+                       raw_bytes, WidthOf(format));
+  }
   format_ = format;
-  if (!format) {
-    return std::string_view(reinterpret_cast<const char*>(chunk.values().data()),
-                            chunk.values().size() * sizeof(double));
-  }
-  if (chunk.raw().size() % core::SizeOf(*format) != 0) {
-    return core::Error(core::kWrongLength, "{}.raw has {} bytes, which is not a whole number of {}",
-                       field_, chunk.raw().size(), core::NameOf(*format));
-  }
-  return chunk.raw();
+  return absl::OkStatus();
 }
 
 absl::Status VectorAssembler::Add(const v1::Vector& chunk) {
-  GRADUS_ASSIGN_OR_RETURN(const std::string_view payload, Payload(chunk));
-  const core::DataType type = format_.value_or(core::DataType::kFloat64);
-  const size_t width = core::SizeOf(type);
-  const size_t size = size_ + payload.size() / width;
+  const std::string_view raw = chunk.raw();
+  return Add(chunk, {&raw, 1});
+}
+
+absl::Status VectorAssembler::Add(const v1::Vector& chunk, std::span<const std::string_view> raw) {
+  size_t raw_bytes = 0;
+  for (const std::string_view part : raw) raw_bytes += part.size();
+  GRADUS_RETURN_IF_ERROR(CheckForm(chunk, raw_bytes));
+  const size_t width = WidthOf(format_);
+  const size_t size = size_ + chunk.values().size() + raw_bytes / width;
   if (size > most_) {
     return core::Error(too_long_, "{} has {}{} values; the most it can have is {}", field_,
                        chunk.more() ? "over " : "", size, most_);
   }
-  if (size > vector_.size()) {
+  if (size > storage_.size()) {
     const size_t room = expect_all_ ? most_ : std::min(most_, chunk.more() ? 2 * size : size);
-    core::Vector larger = core::Vector::Allocate(type, room);
-    vector_.bytes().copy(larger.mutable_bytes(), size_ * width);
-    vector_ = std::move(larger);
+    core::Vector larger = core::Vector::Allocate(HolderOf(format_), room);
+    storage_.bytes().copy(larger.mutable_bytes(), size_ * width);
+    storage_ = std::move(larger);
   }
-  payload.copy(vector_.mutable_bytes() + size_ * width, payload.size());
+  char* end = storage_.mutable_bytes() + size_ * width;
+  end = std::copy_n(reinterpret_cast<const char*>(chunk.values().data()),
+                    chunk.values().size() * sizeof(double), end);
+  for (const std::string_view part : raw) end = std::ranges::copy(part, end).out;
   size_ = size;
   started_ = true;
   more_ = chunk.more();
   return absl::OkStatus();
 }
 
-absl::StatusOr<core::Vector> VectorAssembler::Finish() const {
-  if (more_) {
+absl::StatusOr<core::Vector> VectorAssembler::Finish() {
+  if (more_)
     return core::Error(core::kBadRequest, "{} is cut short: `more` is set and no chunk follows",
                        field_);
-  }
-  return vector_.Slice(0, size_);
+  const core::Vector storage = std::exchange(storage_, {});
+  if (WidthOf(format_) > 2) return storage.Slice(0, size_);
+  core::Vector wide = core::Vector::Allocate(core::DataType::kFloat32, size_);
+  WithHalf(format_, [&]<class Half>(Half) {
+    std::ranges::transform(storage.values<Half>().first(size_),
+                           wide.mutable_values<float>().begin(),
+                           [](Half half) { return static_cast<float>(half); });
+  });
+  return wide;
 }
 
 absl::StatusOr<core::Vector> FromProto(const v1::Vector& vector, std::string_view field) {
@@ -87,25 +114,27 @@ absl::StatusOr<core::Vector> FromProto(const v1::Vector& vector, std::string_vie
 }
 
 void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out) {
-  const core::Vector converted = vector.As(format.value_or(core::DataType::kFloat64));
-  if (format) {
-    out.mutable_raw()->assign(converted.bytes());
-    out.set_raw_type(ToProto(*format));
-  } else {
+  const core::Vector converted = vector.As(HolderOf(format));
+  out.set_raw_type(format);
+  if (format == kValues) {
     const auto values = converted.values<double>();
     out.mutable_values()->Assign(values.data(), values.data() + values.size());
+  } else if (WidthOf(format) > 2) {
+    out.mutable_raw()->assign(converted.bytes());
+  } else {
+    out.mutable_raw()->resize(2 * converted.size());
+    WithHalf(format, [&]<class Half>(Half) {
+      std::ranges::transform(converted.values<float>(),
+                             reinterpret_cast<Half*>(out.mutable_raw()->data()),
+                             [](float value) { return Half(value); });
+    });
   }
-}
-
-bool FitsInOneMessage(size_t size, WireFormat format) {
-  constexpr size_t kRoom = (size_t{4} << 20) - 4096;  // The rest is for the other fields.
-  return size <= kRoom / core::SizeOf(format.value_or(core::DataType::kFloat64));
 }
 
 bool SendInChunks(const core::Vector& vector,
                   absl::FunctionRef<bool(const core::Vector& chunk, bool more)> send) {
-  // 256 or 512 KiB: small enough that sending and receiving overlap, and stay in the cache.
-  constexpr size_t kChunkElements = size_t{64} << 10;
+  // Under 1 MiB in any format, and small enough that sending and receiving overlap.
+  constexpr size_t kChunkElements = 130'000;
   for (size_t sent = 0;;) {
     const core::Vector chunk = vector.Slice(sent, std::min(kChunkElements, vector.size() - sent));
     sent += chunk.size();

@@ -3,9 +3,8 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <optional>
+#include <span>
 #include <string_view>
-#include <vector>
 
 #include "gradus/core/error.h"
 #include "gradus/core/vector.h"
@@ -13,14 +12,16 @@
 
 namespace gradus::rpc {
 
-// `raw` of this type; or, if unset, `values`.
-using WireFormat = std::optional<core::DataType>;
+// `raw` of this type; or, if unspecified, `values`.
+using WireFormat = v1::DataType;
+inline constexpr WireFormat kValues = v1::DATA_TYPE_UNSPECIFIED;
 
 // Wherever there is a `field`, it names the argument in errors.
-absl::StatusOr<WireFormat> FromProto(v1::DataType type, std::string_view field);
-v1::DataType ToProto(core::DataType type);
+absl::Status CheckFormat(WireFormat format, std::string_view field);
+WireFormat ToProto(core::DataType type);
+size_t WidthOf(WireFormat format);
 
-// Puts a vector together from its chunks.
+// Puts a vector together from its chunks. The 16-bit types come out as float32.
 class VectorAssembler {
  public:
   // Refuses to grow past `most` elements, with `too_long` as the reason.
@@ -31,15 +32,17 @@ class VectorAssembler {
   void ExpectAll() { expect_all_ = true; }
 
   absl::Status Add(const v1::Vector& chunk);
+  // The same, with `raw` in place of the chunk's own.
+  absl::Status Add(const v1::Vector& chunk, std::span<const std::string_view> raw);
   bool wants_more() const { return more_; }
-  size_t bytes() const { return vector_.bytes().size(); }
+  size_t bytes() const { return storage_.bytes().size(); }
   WireFormat format() const { return format_; }
 
   // Refuses if the last chunk promised more.
-  absl::StatusOr<core::Vector> Finish() const;
+  absl::StatusOr<core::Vector> Finish();
 
  private:
-  absl::StatusOr<std::string_view> Payload(const v1::Vector& chunk);
+  absl::Status CheckForm(const v1::Vector& chunk, size_t raw_bytes);
 
   const std::string_view field_;
   const size_t most_;
@@ -47,8 +50,8 @@ class VectorAssembler {
   bool expect_all_ = false;
   bool started_ = false;
   bool more_ = false;
-  WireFormat format_;
-  core::Vector vector_;  // Its first `size_` elements are filled.
+  WireFormat format_ = kValues;
+  core::Vector storage_;  // Starts with `size_` elements as they came.
   size_t size_ = 0;
 };
 
@@ -57,8 +60,8 @@ absl::StatusOr<core::Vector> FromProto(const v1::Vector& vector, std::string_vie
 
 void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out);
 
-// Whether a reply with a vector of this size stays within the 4 MiB that clients accept by default.
-bool FitsInOneMessage(size_t size, WireFormat format);
+// What is left for vectors in the 4 MiB that clients accept by default.
+inline constexpr size_t kReplyRoom = (size_t{4} << 20) - 4096;
 
 // Calls `send` with each chunk of `vector` in turn, at least once, until it returns false.
 bool SendInChunks(const core::Vector& vector,

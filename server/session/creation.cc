@@ -15,11 +15,25 @@ absl::StatusOr<Handle> FindPlace(SessionTable& table, const NewSession& name) {
     return core::Error(core::kBadRequest, "request_id has {} bytes; the most is {}",
                        name.request_id.size(), kLongestRequestId);
   }
-  if (!name.id.empty()) return table.Find(name.id);
+  if (!name.id.empty()) return table.Find({name.tenant, name.id});
   // From the request id where there is one, so that a retry comes to the same place.
   const uint64_t number =
       name.request_id.empty() ? absl::BitGen()() : core::Digest(name.request_id);
-  return table.Find(fmt::format("s-{:016x}", number));
+  return table.Find({name.tenant, fmt::format("s-{:016x}", number)});
+}
+
+absl::Status CheckDimension(const Limits& limits, size_t dimension) {
+  if (dimension <= limits.max_dimension) return absl::OkStatus();
+  return core::Error(core::kOverLimit,
+                     "dimension is {}; the server's limit is {} (--max-dimension)", dimension,
+                     limits.max_dimension);
+}
+
+absl::Status CheckRoomForOneMore(SessionTable& table) {
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t count, table.Count());
+  if (count < table.limits().max_sessions) return absl::OkStatus();
+  return core::Error(core::kOverLimit,
+                     "the server has {} sessions, which is its limit (--max-sessions)", count);
 }
 
 bool IsRepeat(const NewSession& name, const Ledger& existing) {
@@ -34,22 +48,18 @@ absl::Status Taken(const Ledger& existing, std::string_view more = "") {
 absl::StatusOr<Handle> KeepCopy(SessionTable& table, const NewSession& name, const Ledger& ledger) {
   GRADUS_RETURN_IF_ERROR(CheckDimension(table.limits(), ledger.run().dimension()));
   GRADUS_ASSIGN_OR_RETURN(Handle session, FindPlace(table, name));
+  const auto make = [&]() -> absl::StatusOr<Ledger> {
+    GRADUS_RETURN_IF_ERROR(CheckRoomForOneMore(table));
+    return ledger;
+  };
   const auto accept = [&](const Ledger& existing) {
     return IsRepeat(name, existing) ? absl::OkStatus() : Taken(existing);
   };
-  GRADUS_RETURN_IF_ERROR(
-      session->Create(name.request_id, ledger.footprint(), [&] { return ledger; }, accept));
+  GRADUS_RETURN_IF_ERROR(session->Create(name.request_id, ledger.footprint(), make, accept));
   return session;
 }
 
 }  // namespace
-
-absl::Status CheckDimension(const Limits& limits, size_t dimension) {
-  if (dimension <= limits.max_dimension) return absl::OkStatus();
-  return core::Error(core::kOverLimit,
-                     "dimension is {}; the server's limit is {} (--max-dimension)", dimension,
-                     limits.max_dimension);
-}
 
 absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
   const Settings& settings = creation.settings;
@@ -57,8 +67,9 @@ absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
     return core::Error(core::kBadRequest, "resume needs a session_id to find the session by");
   }
   GRADUS_RETURN_IF_ERROR(CheckDimension(table.limits(), creation.dimension));
-  GRADUS_RETURN_IF_ERROR(Check(settings.keeping));
+
   GRADUS_ASSIGN_OR_RETURN(const core::Spec spec, core::Resolve(settings.spec, creation.dimension));
+  GRADUS_RETURN_IF_ERROR(Check(settings.policy, spec));
   GRADUS_ASSIGN_OR_RETURN(Handle session, FindPlace(table, creation.name));
 
   // Not before it is known to fit.
@@ -67,9 +78,10 @@ absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
                                   : creation.start;
   };
   const auto make = [&]() -> absl::StatusOr<Ledger> {
+    GRADUS_RETURN_IF_ERROR(CheckRoomForOneMore(table));
     const core::Vector point = start();
     GRADUS_ASSIGN_OR_RETURN(core::Run run, core::Run::Start(spec, point));
-    return Ledger(std::move(run), settings.keeping, Origin(settings, spec, point));
+    return Ledger(std::move(run), settings.policy, Origin(settings, spec, point));
   };
   bool new_stop_rules = false;
   const auto accept = [&](const Ledger& existing) {
@@ -83,7 +95,9 @@ absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
     return absl::OkStatus();
   };
   GRADUS_RETURN_IF_ERROR(session->Create(creation.name.request_id,
-                                         core::PeakBytes(spec, creation.dimension), make, accept));
+                                         core::PeakBytes(spec, creation.dimension) +
+                                             RoundBytes(settings.policy, spec, creation.dimension),
+                                         make, accept));
 
   if (new_stop_rules) {
     GRADUS_RETURN_IF_ERROR(session
@@ -109,7 +123,7 @@ absl::StatusOr<Handle> Fork(SessionTable& table, Session& parent, const NewSessi
 
 absl::StatusOr<Handle> Import(SessionTable& table, const NewSession& name,
                               const core::Reader::Source& source) {
-  MemoryBudget::Share upload(table.memory());
+  MemoryBudget::Share upload(table.transfers());
   size_t received = 0;
   core::Reader reader([&]() -> absl::StatusOr<std::string> {
     GRADUS_ASSIGN_OR_RETURN(std::string piece, source());
@@ -117,7 +131,7 @@ absl::StatusOr<Handle> Import(SessionTable& table, const NewSession& name,
     return piece;
   });
   GRADUS_ASSIGN_OR_RETURN(const Ledger ledger, Ledger::Load(reader));
-  upload.Set(0);  // The session's own share takes over.
+
   return KeepCopy(table, name, ledger);
 }
 

@@ -9,6 +9,7 @@
 namespace gradus::session {
 
 struct NewSession {
+  std::string tenant;
   std::string id;  // Empty: pick one.
   std::string request_id;
 };
@@ -28,7 +29,5 @@ absl::StatusOr<SessionTable::Handle> Fork(SessionTable& table, Session& parent,
 
 absl::StatusOr<SessionTable::Handle> Import(SessionTable& table, const NewSession& name,
                                             const core::Reader::Source& source);
-
-absl::Status CheckDimension(const Limits& limits, size_t dimension);
 
 }  // namespace gradus::session

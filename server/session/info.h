@@ -1,39 +1,21 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "gradus/core/spec.h"
 #include "gradus/core/state.h"
+#include "gradus/server/session/policy.h"
 
 namespace gradus::session {
-
-// A length of time, or a moment counted from 1970.
-using Micros = int64_t;
-
-inline Micros Now() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
-}
-
-// How a session is kept.
-struct Keeping {
-  bool ephemeral = false;
-  std::optional<Micros> ttl;
-
-  bool operator==(const Keeping&) const = default;
-  static void Fields(auto& archive, auto& self) { archive(self.ephemeral, self.ttl); }
-};
 
 // All that a user sets.
 struct Settings {
   core::Spec spec;
-  Keeping keeping;
+  Policy policy;
 
   bool operator==(const Settings&) const = default;
-  static void Fields(auto& archive, auto& self) { archive(self.spec, self.keeping); }
+  static void Fields(auto& archive, auto& self) { archive(self.spec, self.policy); }
 };
 
 // A session in brief. It is small whatever the dimension: long bounds are left out.

@@ -12,14 +12,6 @@ namespace {
 constexpr size_t kLogPerSnapshot = 3;
 constexpr size_t kShortestLongLog = size_t{32} << 10;
 
-store::Head HeadOf(const Info& info, std::optional<Micros> expires) {
-  return {.id = info.id,
-          .uid = info.uid,
-          .revision = info.revision,
-          .summary = core::Record()(info).ToString(),
-          .expires = expires};
-}
-
 core::Reader Counting(core::Reader::Source source, size_t& bytes) {
   return core::Reader([source = std::move(source), &bytes] {
     absl::StatusOr<std::string> piece = source();
@@ -36,33 +28,56 @@ absl::StatusOr<Info> Journal::Summary(const store::Head& head) {
   return info;
 }
 
-absl::Status Journal::Create(const Ledger& ledger, std::optional<Micros> expires) {
-  const core::Record snapshot = ledger.Save();
-  snapshot_bytes_ = snapshot.size();
-  log_bytes_ = 0;
-  return store_.Create(HeadOf(ledger.Describe(), expires), snapshot);
+store::Head Journal::HeadOf(const Info& info, std::optional<Micros> expires) const {
+  return {.name = name_,
+          .uid = info.uid,
+          .revision = info.revision,
+          .summary = core::Record()(info).ToString(),
+          .expires = expires};
 }
 
-absl::StatusOr<Ledger> Journal::Recover(const store::Head& head) {
+absl::Status Journal::Create(const Ledger& ledger, std::optional<Micros> expires) {
+  const core::Record snapshot = ledger.Save();
+  const store::Head head = HeadOf(ledger.Describe(), expires);
+  stamp_ = head.Stamp();
+  snapshot_bytes_ = snapshot.size();
+  log_bytes_ = 0;
+  return store_.Create(head, snapshot);
+}
+
+absl::Status Journal::Recover(const store::Head& head, std::unique_ptr<Ledger>& ledger) {
+  if (ledger && head.Stamp() == stamp_) return absl::OkStatus();
+  if (ledger && ledger->uid() == head.uid && ledger->revision() < head.revision &&
+      Replay(head, *ledger).ok()) {
+    return absl::OkStatus();
+  }
+  ledger.reset();
   snapshot_bytes_ = log_bytes_ = 0;
   core::Reader snapshot = Counting(
       store_.Read(head.uid, store::RecordKind::kSnapshot, head.snapshot_revision), snapshot_bytes_);
-  GRADUS_ASSIGN_OR_RETURN(Ledger ledger, Ledger::Load(snapshot));
+  GRADUS_ASSIGN_OR_RETURN(Ledger loaded, Ledger::Load(snapshot));
+  GRADUS_RETURN_IF_ERROR(Replay(head, loaded));
+  ledger = std::make_unique<Ledger>(std::move(loaded));
+  return absl::OkStatus();
+}
+
+absl::Status Journal::Replay(const store::Head& head, Ledger& ledger) {
   while (ledger.revision() < head.revision) {
     core::Reader entry = Counting(
         store_.Read(head.uid, store::RecordKind::kEntry, ledger.revision() + 1), log_bytes_);
     GRADUS_RETURN_IF_ERROR(ReplayEntry(entry, ledger));
   }
-  return ledger;
+  stamp_ = head.Stamp();
+  return absl::OkStatus();
 }
 
-absl::Status Journal::Append(const Ledger& ledger, const Pending& pending, Micros time,
+store::Commit Journal::Stage(const Ledger& ledger, const Pending& pending, Micros time,
                              std::optional<Micros> expires) {
-  const core::Record entry = WriteEntry(pending, time);
-  GRADUS_RETURN_IF_ERROR(
-      store_.Append(HeadOf(ledger.DescribeAfter(pending, time), expires), entry));
-  log_bytes_ += entry.size();
-  return absl::OkStatus();
+  store::Commit commit{stamp_, HeadOf(ledger.DescribeAfter(pending, time), expires),
+                       WriteEntry(ledger, pending, time)};
+  stamp_ = commit.head.Stamp();
+  log_bytes_ += commit.entry.size();
+  return commit;
 }
 
 bool Journal::LogIsLong() const {
@@ -72,9 +87,10 @@ bool Journal::LogIsLong() const {
 void Journal::Snapshot(const Ledger& ledger) {
   if (log_bytes_ == 0) return;
   const core::Record snapshot = ledger.Save();
-  const store::Head head = HeadOf(ledger.Describe(), std::nullopt);
-  if (const absl::Status status = store_.Compact(head, snapshot); !status.ok()) {
-    spdlog::warn("no snapshot of session {}: {}", head.id, core::Message(status));
+  if (const absl::Status status = store_.Compact(ledger.uid(), ledger.revision(), stamp_, snapshot);
+      !status.ok()) {
+    if (core::ReasonName(status) != store::kHeadMoved.name)
+      spdlog::warn("no snapshot of session {}: {}", name_.id, core::Message(status));
     return;
   }
   snapshot_bytes_ = snapshot.size();

@@ -9,16 +9,21 @@ namespace gradus::session {
 // its calls.
 class Journal {
  public:
-  explicit Journal(store::Store& store) : store_(store) {}
+  Journal(store::Store& store, const store::SessionName& name) : store_(store), name_(name) {}
 
   static absl::StatusOr<Info> Summary(const store::Head& head);
 
   absl::Status Create(const Ledger& ledger, std::optional<Micros> expires);
-  absl::StatusOr<Ledger> Recover(const store::Head& head);
 
-  // Once this returns OK, `pending` is on disk, and the caller applies it.
-  absl::Status Append(const Ledger& ledger, const Pending& pending, Micros time,
+  // Brings `ledger` to `head`: by the entries that it lacks if that is enough, and otherwise from
+  // the snapshot. After a failure there is no ledger.
+  absl::Status Recover(const store::Head& head, std::unique_ptr<Ledger>& ledger);
+
+  // The commit for `pending`, which the journal takes as made. If the store refuses it, the caller
+  // calls Unstage or drops its ledger.
+  store::Commit Stage(const Ledger& ledger, const Pending& pending, Micros time,
                       std::optional<Micros> expires);
+  void Unstage(const store::Commit& commit) { stamp_ = commit.from_stamp; }
 
   // Whether the log has grown to a few times the size of a snapshot.
   bool LogIsLong() const;
@@ -27,7 +32,12 @@ class Journal {
   void Snapshot(const Ledger& ledger);
 
  private:
+  store::Head HeadOf(const Info& info, std::optional<Micros> expires) const;
+  absl::Status Replay(const store::Head& head, Ledger& ledger);
+
   store::Store& store_;
+  const store::SessionName& name_;
+  uint64_t stamp_ = 0;  // Of the head that the ledger is at.
   size_t snapshot_bytes_ = 0;
   size_t log_bytes_ = 0;
 };

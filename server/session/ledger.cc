@@ -3,21 +3,20 @@
 #include <absl/random/random.h>
 
 #include "gradus/core/checkpoint.h"
+#include "gradus/core/rows.h"
 
 namespace gradus::session {
 namespace {
 
 constexpr size_t kLongestShownBound = 64;
-constexpr size_t kBookkeepingBytes = 4096;
+constexpr size_t kBookpolicyBytes = 4096;
 
 }  // namespace
 
-absl::Status Check(const Keeping& keeping) {
-  constexpr Micros kCentury = Micros{100} * 365 * 24 * 3600 * 1'000'000;
-  if (!keeping.ttl || (*keeping.ttl > 0 && *keeping.ttl <= kCentury)) return absl::OkStatus();
-  return core::Error(core::kBadSetting,
-                     "ttl is {}s; it must be above 0 and at most 100 years, or unset",
-                     static_cast<double>(*keeping.ttl) / 1e6);
+size_t RoundBytes(const Policy& policy, const core::Spec& spec, size_t dimension) {
+  // Workers on a table send a few rows each. Otherwise, one vector each and the float64 mean.
+  if (!policy.workers || policy.asynchronous() || spec.row_size > 0) return 0;
+  return dimension * (policy.workers->count * core::SizeOf(spec.data_type) + sizeof(double));
 }
 
 void Ledger::Name(std::string id, std::string request_id) {
@@ -30,13 +29,14 @@ void Ledger::Name(std::string id, std::string request_id) {
 }
 
 size_t Ledger::footprint() const {
-  return run_.peak_bytes() + history_.bytes() + probe_.bytes() + kBookkeepingBytes;
+  return run_.peak_bytes() + RoundBytes(policy_, run_.spec(), run_.dimension()) +
+         receipts_.bytes() + history_.bytes() + probe_.bytes() + kBookpolicyBytes;
 }
 
-Info Ledger::Describe(const core::Run& run, const Keeping& keeping) const {
+Info Ledger::Describe(const core::Run& run, const Policy& policy) const {
   Info info{.id = id_,
             .uid = uid_,
-            .settings = {.spec = run.spec(), .keeping = keeping},
+            .settings = {.spec = run.spec(), .policy = policy},
             .dimension = run.dimension(),
             .progress = run.progress(),
             .create_time = create_time_,
@@ -49,48 +49,84 @@ Info Ledger::Describe(const core::Run& run, const Keeping& keeping) const {
   return info;
 }
 
-Info Ledger::Describe() const { return Describe(run_, keeping_); }
+Info Ledger::Describe() const { return Describe(run_, policy_); }
 
 Info Ledger::DescribeAfter(const Pending& pending, Micros time) const {
   const auto* update = std::get_if<PendingUpdate>(&pending);
-  Info info = update != nullptr ? Describe(update->run, update->keeping) : Describe();
+  Info info = update != nullptr ? Describe(update->run, update->policy) : Describe();
   if (update == nullptr) info.progress = std::get<PendingStep>(pending).change.progress;
   info.update_time = time;
   ++info.revision;
   return info;
 }
 
-absl::StatusOr<std::optional<PendingStep>> Ledger::PrepareStep(uint64_t step,
-                                                               core::Evaluation evaluation) const {
+absl::Status Ledger::CheckWorker(std::optional<uint32_t> worker) const {
+  if (!policy_.workers) {
+    return worker ? core::Error(core::kBadRequest, "worker is set, but the session has no workers")
+                  : absl::OkStatus();
+  }
+  if (worker && *worker < policy_.workers->count) return absl::OkStatus();
+  return core::Error(core::kBadRequest, "worker is {}; it must be from 0 to {}",
+                     worker ? std::to_string(*worker) : "unset", policy_.workers->count - 1);
+}
+
+absl::StatusOr<std::optional<Receipt>> Ledger::Admit(Contribution& contribution) const {
+  auto& [step, evaluation, worker, weight, sequence, next_rows] = contribution;
+  GRADUS_RETURN_IF_ERROR(CheckWorker(worker));
+  if (weight && !policy_.has_rounds())
+    return core::Error(core::kBadRequest, "weight is set, but the session has no rounds");
+  if (weight)
+    GRADUS_RETURN_IF_ERROR(core::CheckRange("weight", *weight, {1e-30, 1e30, true, true}));
+  if (sequence != 0 && !policy_.asynchronous())
+    return core::Error(core::kBadRequest,
+                       "sequence is set, but the session has no asynchronous workers");
+  if (next_rows)
+    GRADUS_RETURN_IF_ERROR(
+        core::CheckRows(*next_rows, "next_rows", run_.spec().row_size, run_.dimension()));
+
   // In the session's type first, so that a retry is recognised in any wire format.
   evaluation.gradient = evaluation.gradient.As(run_.spec().data_type);
-  const uint64_t digest = core::Record()(evaluation).Fingerprint();
-  GRADUS_ASSIGN_OR_RETURN(const bool retry, order_.IsRetry(run_.progress().steps, step, digest));
-  if (retry) return std::nullopt;
+  const Receipt receipt{.worker = worker.value_or(0),
+                        .number = policy_.asynchronous() ? sequence : step,
+                        .digest = core::Record()(evaluation, weight.value_or(1)).Fingerprint()};
+  const uint64_t applied = run_.progress().steps;
+  GRADUS_ASSIGN_OR_RETURN(const bool retry, policy_.workers&& policy_.workers->asynchronous
+                                                ? receipts_.IsRetry(applied, receipt, step,
+                                                                    policy_.workers->max_staleness)
+                                                : receipts_.IsRetry(applied, receipt));
+  if (retry &&
+      evaluation.rows) {  // They are about to be read, and an import's receipts prove nothing.
+    GRADUS_RETURN_IF_ERROR(
+        core::CheckRows(*evaluation.rows, "rows", run_.spec().row_size, run_.dimension()));
+  }
+  return retry ? std::nullopt : std::optional(receipt);
+}
+
+absl::StatusOr<PendingStep> Ledger::PrepareStep(core::Evaluation evaluation,
+                                                std::vector<Receipt> receipts) const {
   GRADUS_ASSIGN_OR_RETURN(core::Change change, run_.Tell(evaluation));
-  return PendingStep{std::move(evaluation), digest, std::move(change)};
+  return PendingStep{std::move(evaluation), std::move(receipts), std::move(change)};
 }
 
 absl::StatusOr<PendingUpdate> Ledger::PrepareUpdate(const Settings& settings) const {
-  if (settings.keeping.ephemeral != keeping_.ephemeral) {
-    return core::Error(core::kBadSetting, "ephemeral cannot change; it is {}", keeping_.ephemeral);
-  }
-  GRADUS_RETURN_IF_ERROR(Check(settings.keeping));
+  GRADUS_RETURN_IF_ERROR(CheckChange(policy_, settings.policy));
   GRADUS_ASSIGN_OR_RETURN(core::Run run, run_.With(settings.spec));
-  return PendingUpdate{std::move(run), settings.keeping};
+  GRADUS_RETURN_IF_ERROR(Check(settings.policy, run.spec()));
+  return PendingUpdate{std::move(run), settings.policy};
 }
 
 void Ledger::Apply(Pending pending, Micros time) {
   if (auto* step = std::get_if<PendingStep>(&pending)) {
-    probe_.Observe(run_, step->evaluation);
+    if (!policy_.asynchronous()) probe_.Observe(run_, step->evaluation);
     run_.Apply(std::move(step->change));
-    order_.NoteApplied(step->digest);
+    for (const Receipt& receipt : step->receipts)
+      receipts_.Add(run_.progress().steps, receipt, policy_.asynchronous());
     history_.Add(run_.progress());
   } else {
     auto& update = std::get<PendingUpdate>(pending);
     probe_.Alert();
     run_ = std::move(update.run);
-    keeping_ = update.keeping;
+    policy_ = update.policy;
   }
   update_time_ = time;
   ++revision_;
@@ -109,7 +145,7 @@ absl::StatusOr<Ledger> Ledger::Load(core::Reader& reader) {
   core::Reader annex(std::move(checkpoint.annex));
   AnnexFields(annex, ledger);
   GRADUS_RETURN_IF_ERROR(annex.Finish());
-  GRADUS_RETURN_IF_ERROR(Check(ledger.keeping_));
+  GRADUS_RETURN_IF_ERROR(Check(ledger.policy_, ledger.run_.spec()));
   if (!ledger.probe_.Fits(ledger.run_))
     return core::Error(core::kDamaged, "the saved curvature samples do not fit the session");
   return ledger;

@@ -9,21 +9,35 @@
 #include "gradus/server/session/history.h"
 #include "gradus/server/session/info.h"
 #include "gradus/server/session/origin.h"
-#include "gradus/server/session/step_order.h"
+#include "gradus/server/session/receipts.h"
 
 namespace gradus::session {
+
+// What a client sends in answer to a query.
+struct Contribution {
+  uint64_t step = 0;
+  core::Evaluation evaluation;
+  std::optional<uint32_t> worker;
+  std::optional<double> weight;
+  uint64_t sequence = 0;
+  std::optional<core::Rows> next_rows;
+
+  const std::optional<core::Rows>& reply_rows() const {
+    return next_rows ? next_rows : evaluation.rows;
+  }
+};
 
 // A step that has been computed but not applied.
 struct PendingStep {
   core::Evaluation evaluation;
-  uint64_t digest;  // Of `evaluation`.
+  std::vector<Receipt> receipts;  // For those who contributed.
   core::Change change;
 };
 
 // The same for an update.
 struct PendingUpdate {
   core::Run run;
-  Keeping keeping;
+  Policy policy;
 };
 
 using Pending = std::variant<PendingStep, PendingUpdate>;
@@ -32,8 +46,8 @@ using Pending = std::variant<PendingStep, PendingUpdate>;
 // of locks or stores, so live steps and recovery run the very same code.
 class Ledger {
  public:
-  Ledger(core::Run run, Keeping keeping, Origin origin)
-      : run_(std::move(run)), keeping_(keeping), origin_(std::move(origin)) {}
+  Ledger(core::Run run, Policy policy, Origin origin)
+      : run_(std::move(run)), policy_(policy), origin_(std::move(origin)) {}
 
   // Makes this a session of its own, with a new uid, whatever it was copied from.
   void Name(std::string id, std::string request_id);
@@ -42,9 +56,12 @@ class Ledger {
   const std::string& uid() const { return uid_; }
   const std::string& request_id() const { return request_id_; }
   uint64_t revision() const { return revision_; }
-  const Keeping& keeping() const { return keeping_; }
-  Settings settings() const { return {.spec = run_.spec(), .keeping = keeping_}; }
+  uint64_t next_step() const { return run_.progress().steps + 1; }
+  Micros update_time() const { return update_time_; }
+  const Policy& policy() const { return policy_; }
+  Settings settings() const { return {.spec = run_.spec(), .policy = policy_}; }
   const Origin& origin() const { return origin_; }
+  const Receipts& receipts() const { return receipts_; }
   const History& history() const { return history_; }
   const core::CurvatureProbe& probe() const { return probe_; }
   size_t footprint() const;
@@ -53,9 +70,12 @@ class Ledger {
   // What Describe will give after Apply(pending, time).
   Info DescribeAfter(const Pending& pending, Micros time) const;
 
-  // Nothing, for a retry of a step that has been applied.
-  absl::StatusOr<std::optional<PendingStep>> PrepareStep(uint64_t step,
-                                                         core::Evaluation evaluation) const;
+  // Checks the sender and the order, and puts the gradient into the session's type. Gives the
+  // receipt for a new contribution, and nothing for a retry of one that has been applied.
+  absl::StatusOr<std::optional<Receipt>> Admit(Contribution& contribution) const;
+  absl::StatusOr<PendingStep> PrepareStep(core::Evaluation evaluation,
+                                          std::vector<Receipt> receipts) const;
+  absl::Status CheckWorker(std::optional<uint32_t> worker) const;
   absl::StatusOr<PendingUpdate> PrepareUpdate(const Settings& settings) const;
   void Apply(Pending pending, Micros time);
 
@@ -66,10 +86,10 @@ class Ledger {
  private:
   static void AnnexFields(auto& archive, auto& self) {
     archive(self.id_, self.uid_, self.request_id_, self.revision_, self.create_time_,
-            self.update_time_, self.keeping_, self.origin_, self.order_, self.history_,
+            self.update_time_, self.policy_, self.origin_, self.receipts_, self.history_,
             self.probe_);
   }
-  Info Describe(const core::Run& run, const Keeping& keeping) const;
+  Info Describe(const core::Run& run, const Policy& policy) const;
 
   core::Run run_;
   std::string id_;
@@ -78,13 +98,14 @@ class Ledger {
   uint64_t revision_ = 0;
   Micros create_time_ = 0;
   Micros update_time_ = 0;
-  Keeping keeping_;
+  Policy policy_;
   Origin origin_;
-  StepOrder order_;
+  Receipts receipts_;
   History history_;
   core::CurvatureProbe probe_;
 };
 
-absl::Status Check(const Keeping& keeping);
+// The memory for the contributions that a round holds.
+size_t RoundBytes(const Policy& policy, const core::Spec& spec, size_t dimension);
 
 }  // namespace gradus::session

@@ -22,17 +22,21 @@ uint64_t StateDigest(const auto& state) {
   return core::Record()(progress, state.want, state.scalars, state.vectors).Fingerprint();
 }
 
-uint64_t ResultDigest(const Pending& pending) {
+// It covers the time of the revision before, so an entry cannot follow another history's.
+uint64_t ResultDigest(const Ledger& ledger, const Pending& pending) {
   const auto* step = std::get_if<PendingStep>(&pending);
-  return step != nullptr ? StateDigest(step->change)
-                         : StateDigest(std::get<PendingUpdate>(pending).run.state());
+  return ledger.update_time() + (step != nullptr
+                                     ? StateDigest(step->change)
+                                     : StateDigest(std::get<PendingUpdate>(pending).run.state()));
 }
 
 std::optional<Pending> Recompute(core::Reader& reader, const Ledger& ledger, bool is_step) {
   if (is_step) {
     core::Evaluation evaluation;
-    reader(evaluation);
-    return ledger.PrepareStep(ledger.run().Ask().step, evaluation).value_or(std::nullopt);
+    std::vector<Receipt> receipts;
+    reader(evaluation, receipts);
+    auto step = ledger.PrepareStep(std::move(evaluation), std::move(receipts));
+    return step.ok() ? std::optional<Pending>(*std::move(step)) : std::nullopt;
   }
   Settings settings;
   reader(settings);
@@ -42,15 +46,16 @@ std::optional<Pending> Recompute(core::Reader& reader, const Ledger& ledger, boo
 
 }  // namespace
 
-core::Record WriteEntry(const Pending& pending, Micros time) {
+core::Record WriteEntry(const Ledger& ledger, const Pending& pending, Micros time) {
   const auto* step = std::get_if<PendingStep>(&pending);
   core::Record record;
-  record(EntryHeader{.time = time, .result = ResultDigest(pending), .is_step = step != nullptr});
+  record(EntryHeader{
+      .time = time, .result = ResultDigest(ledger, pending), .is_step = step != nullptr});
   if (step != nullptr) {
-    record(step->evaluation);
+    record(step->evaluation, step->receipts);
   } else {
     const auto& update = std::get<PendingUpdate>(pending);
-    record(Settings{.spec = update.run.spec(), .keeping = update.keeping});
+    record(Settings{.spec = update.run.spec(), .policy = update.policy});
   }
   return record;
 }
@@ -63,7 +68,7 @@ absl::Status ReplayEntry(core::Reader& reader, Ledger& ledger) {
     pending = Recompute(reader, ledger, header.is_step);
     GRADUS_RETURN_IF_ERROR(reader.Finish());
   }
-  if (!pending || ResultDigest(*pending) != header.result) {
+  if (!pending || ResultDigest(ledger, *pending) != header.result) {
     return core::Error(core::kOtherRelease,
                        "revision {} would not replay to the same bits. It needs release {} "
                        "(numerics version {}): use the session once under that release, and stop "

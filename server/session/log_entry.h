@@ -5,7 +5,7 @@
 
 namespace gradus::session {
 
-core::Record WriteEntry(const Pending& pending, Micros time);
+core::Record WriteEntry(const Ledger& ledger, const Pending& pending, Micros time);
 
 // Computes the entry again and applies it. A result with other bits is refused, since carrying on
 // from it would be silent corruption.

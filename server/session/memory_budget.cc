@@ -12,10 +12,10 @@ absl::Status MemoryBudget::Share::Reserve(size_t bytes) {
     taken = budget_.TryTake(more);
   }
   if (!taken) {
-    return core::Error(core::kOverLimit,
-                       "the session needs {} bytes of memory; the server's limit is {} (--memory), "
-                       "of which {} are in use",
-                       bytes, budget_.limit_, budget_.used());
+    return core::Error(
+        core::kOverLimit,
+        "this needs {} bytes of memory; the server's limit is {} ({}), of which {} are in use",
+        bytes, budget_.limit_, budget_.flag_, budget_.used());
   }
   bytes_ = bytes;
   return absl::OkStatus();

@@ -8,7 +8,7 @@
 
 namespace gradus::session {
 
-// Counts the memory that sessions hold against a limit. Any thread may call.
+// Counts the memory against a limit. Any thread may call.
 class MemoryBudget {
  public:
   // A part of the budget, returned when this is destroyed. One thread at a time.
@@ -29,15 +29,18 @@ class MemoryBudget {
     size_t bytes_ = 0;
   };
 
-  // `make_room(bytes)` tries to bring the total down to `bytes`.
-  MemoryBudget(size_t limit, std::function<void(size_t)> make_room)
-      : limit_(limit), make_room_(std::move(make_room)) {}
+  // `flag` is what sets the limit. `make_room(bytes)` tries to bring the total down to `bytes`.
+  MemoryBudget(
+      std::string_view flag, size_t limit,
+      std::function<void(size_t)> make_room = [](size_t /*bytes*/) {})
+      : flag_(flag), limit_(limit), make_room_(std::move(make_room)) {}
 
   size_t used() const { return used_; }
 
  private:
   bool TryTake(size_t bytes);
 
+  const std::string_view flag_;
   const size_t limit_;
   const std::function<void(size_t)> make_room_;
   std::atomic<size_t> used_ = 0;

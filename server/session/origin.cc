@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "gradus/core/digest.h"
+#include "gradus/core/record.h"
 
 namespace gradus::session {
 namespace {
@@ -23,11 +24,23 @@ Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Ve
   for (const auto& [name, value] : resolved.hyperparameters) {
     terms_.Set(name, {fmt::format("{}", value), asked.spec.hyperparameters.Find(name) == nullptr});
   }
-  terms_.Set("ephemeral", {asked.keeping.ephemeral ? "true" : "false"});
-  const std::optional<Micros> ttl = asked.keeping.ttl;
+  terms_.Set("ephemeral", {asked.policy.ephemeral ? "true" : "false"});
+  const std::optional<Micros> ttl = asked.policy.ttl;
   terms_.Set("ttl", {ttl ? fmt::format("{}s", static_cast<double>(*ttl) / 1e6) : "unset", !ttl});
   terms_.Set("bounds.lower", {InBrief(resolved.bounds.lower), resolved.bounds.lower.empty()});
   terms_.Set("bounds.upper", {InBrief(resolved.bounds.upper), resolved.bounds.upper.empty()});
+  const auto by_digest = [this]<class T>(std::string_view name, const T& setting) {
+    const bool unset = setting == T{};
+    terms_.Set(
+        name,
+        {unset ? "unset" : fmt::format("(digest {:016x})", core::Record()(setting).Fingerprint()),
+         unset});
+  };
+  by_digest("schedule", resolved.schedule);
+  by_digest("clipping", resolved.clipping);
+  by_digest("groups", resolved.groups);
+  by_digest("workers", asked.policy.workers);
+  terms_.Set("row_size", {std::to_string(resolved.row_size), resolved.row_size == 0});
   terms_.Set("initial_point", {InBrief(start.As(resolved.data_type))});
 }
 

@@ -8,65 +8,70 @@
 #include "gradus/core/buffers.h"
 
 namespace gradus::session {
-namespace {
 
-// Ids go into logs, headers and file names as they are.
-absl::Status CheckId(const std::string& id) {
-  constexpr size_t kLongest = 128;
+bool IsPlainName(const std::string& text) {
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
   };
-  if (!id.empty() && id.size() <= kLongest && std::ranges::all_of(id, allowed))
-    return absl::OkStatus();
-  return core::Error(core::kBadRequest,
-                     "session_id is {}; it must be 1 to {} letters, digits, '.', '_' or '-'",
-                     core::Quote(id), kLongest);
+  return !text.empty() && text.size() <= 128 && std::ranges::all_of(text, allowed);
 }
-
-}  // namespace
 
 SessionTable::SessionTable(store::Store& store, Limits limits)
     : store_(store),
       limits_(limits),
-      memory_(limits.memory_bytes, [this](size_t target) { MakeRoom(target); }) {}
+      memory_("--memory", limits.memory_bytes, [this](size_t target) { MakeRoom(target); }),
+      transfers_("--transfer-memory", limits.transfer_bytes) {}
 
-absl::StatusOr<SessionTable::Handle> SessionTable::Find(const std::string& id) {
-  GRADUS_RETURN_IF_ERROR(CheckId(id));
+absl::StatusOr<SessionTable::Handle> SessionTable::Find(const store::SessionName& name) {
+  if (!IsPlainName(name.id)) {
+    return core::Error(core::kBadRequest,
+                       "session_id is {}; it must be 1 to 128 letters, digits, '.', '_' or '-'",
+                       core::Quote(name.id));
+  }
   const std::lock_guard lock(mutex_);
-  const auto [slot, added] = slots_.try_emplace(id);
-  if (added) slot->second.session = std::make_unique<Session>(id, store_, memory_);
+  const auto [slot, added] = slots_.try_emplace(name);
+  if (added) slot->second.session = std::make_unique<Session>(name, store_, memory_);
   return Pin(slot);
 }
 
 SessionTable::Handle SessionTable::Pin(Slots::iterator slot) {
   ++slot->second.handles;
-  return {
-      slot->second.session.get(), [this, slot](const Session* session) {
-        const std::lock_guard lock(mutex_);
-        if (--slot->second.handles == 0 && session->residence() == Session::Residence::kAbsent) {
-          slots_.erase(slot);
-        }
-      }};
+  // A session comes or goes only through a handle, so this is the place to take note of it.
+  return {slot->second.session.get(), [this, slot](const Session* session) {
+            const std::lock_guard lock(mutex_);
+            const Residence residence = session->residence();
+            if (std::exchange(slot->second.counted, residence == Residence::kEphemeral))
+              --ephemeral_;
+            if (slot->second.counted) ++ephemeral_;
+            if (--slot->second.handles == 0 && residence == Residence::kAbsent) slots_.erase(slot);
+          }};
 }
 
-std::vector<SessionTable::Handle> SessionTable::Resident(Session::Residence residence,
-                                                         const std::string& after_id, size_t most) {
+std::vector<SessionTable::Handle> SessionTable::Resident(Residence residence,
+                                                         const store::SessionName* after,
+                                                         size_t most) {
   std::vector<Handle> handles;
   const std::lock_guard lock(mutex_);
-  for (auto slot = slots_.upper_bound(after_id); slot != slots_.end() && handles.size() < most;
-       ++slot) {
+  for (auto slot = after != nullptr ? slots_.upper_bound(*after) : slots_.begin();
+       slot != slots_.end() && handles.size() < most; ++slot) {
+    if (after != nullptr && slot->first.tenant != after->tenant) break;
     if (slot->second.session->residence() == residence) handles.push_back(Pin(slot));
   }
   return handles;
 }
 
-absl::StatusOr<SessionTable::Page> SessionTable::List(const std::string& after_id, size_t most) {
-  GRADUS_ASSIGN_OR_RETURN(const auto heads, store_.List(after_id, most + 1));
+absl::StatusOr<uint64_t> SessionTable::Count() {
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t durable, store_.Count());
+  return durable + ephemeral_;
+}
+
+absl::StatusOr<SessionTable::Page> SessionTable::List(const store::SessionName& after,
+                                                      size_t most) {
+  GRADUS_ASSIGN_OR_RETURN(const auto heads, store_.List(after, most + 1));
   Page page;
-  for (const store::Head& head : heads) {
-    page.sessions.push_back(Journal::Summary(head).value_or(Info{.id = head.id}));
-  }
-  const auto ephemeral = Resident(Session::Residence::kEphemeral, after_id, most + 1);
+  for (const store::Head& head : heads)
+    page.sessions.push_back(Journal::Summary(head).value_or(Info{.id = head.name.id}));
+  const auto ephemeral = Resident(Residence::kEphemeral, &after, most + 1);
   for (const Handle& session : ephemeral) {
     if (auto info = session->DescribeIfEphemeral()) page.sessions.push_back(*std::move(info));
   }
@@ -78,7 +83,7 @@ absl::StatusOr<SessionTable::Page> SessionTable::List(const std::string& after_i
 
 void SessionTable::MakeRoom(size_t target_bytes) {
   std::vector<std::pair<Micros, Handle>> by_age;
-  for (Handle& session : Resident(Session::Residence::kDurable)) {
+  for (Handle& session : Resident(Residence::kDurable)) {
     by_age.emplace_back(session->last_used(), std::move(session));
   }
   std::ranges::sort(by_age);
@@ -88,21 +93,21 @@ void SessionTable::MakeRoom(size_t target_bytes) {
   }
 }
 
-void SessionTable::Tidy() {
+absl::Status SessionTable::Tidy() {
   const Micros now = Now();
-  for (const Handle& session : Resident(Session::Residence::kEphemeral))
-    session->DeleteIfExpired(now);
-  for (const std::string& id : store_.Expired(now).value_or(std::vector<std::string>())) {
-    if (const auto session = Find(id); session.ok()) (*session)->DeleteIfExpired(now);
-  }
-  if (const absl::Status status = store_.Tidy(); !status.ok()) {
-    spdlog::warn("cannot tidy the store: {}", core::Message(status));
-  }
   core::ReleaseIdleBuffers();
+  for (const Handle& session : Resident(Residence::kEphemeral)) session->DeleteIfExpired(now);
+  GRADUS_ASSIGN_OR_RETURN(const auto expired, store_.Expired(now));
+  for (const store::Head& head : expired) {
+    if (const auto session = Find(head.name); session.ok()) (*session)->DeleteIfExpired(now);
+  }
+  if (const absl::Status status = store_.Tidy(); !status.ok())
+    spdlog::warn("cannot tidy the store: {}", core::Message(status));
+  return absl::OkStatus();
 }
 
 void SessionTable::SnapshotAll() {
-  for (const Handle& session : Resident(Session::Residence::kDurable)) session->Snapshot();
+  for (const Handle& session : Resident(Residence::kDurable)) session->Snapshot();
 }
 
 }  // namespace gradus::session

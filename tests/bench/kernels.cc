@@ -25,6 +25,17 @@ void Core(benchmark::State& state, const char* method) {
 void CoreAdam(benchmark::State& state) { Core(state, "adam"); }
 void CoreMomentum(benchmark::State& state) { Core(state, "momentum"); }
 
+// Long enough for both moments to have decayed through the subnormal range.
+void CoreAdamAfterZeros(benchmark::State& state) {
+  const Evaluation zero{Vector::Filled(DataType::kFloat32, state.range(), 0)};
+  const Vector ones = Vector::Filled(DataType::kFloat32, state.range(), 1);
+  Run run = *Run::Start({.method = "adam", .data_type = DataType::kFloat32}, ones);
+  absl::Status status = run.Step({ones});
+  for (int step = 0; step < 100'000; ++step) status.Update(run.Step(zero));
+  for ([[maybe_unused]] auto iteration : state) status.Update(run.Step(zero));
+  if (!status.ok()) state.SkipWithError("a step was refused");
+}
+
 void EigenAdam(benchmark::State& state) {
   const Eigen::ArrayXf g = Gradient(state);
   Eigen::ArrayXf x = g;
@@ -71,6 +82,7 @@ void Sizes(benchmark::internal::Benchmark* benchmark) {
 BENCHMARK(CoreAdam)->Apply(Sizes);
 BENCHMARK(EigenAdam)->Apply(Sizes);
 BENCHMARK(ReadFourWriteThree)->Apply(Sizes);
+BENCHMARK(CoreAdamAfterZeros)->Arg(10'000)->Unit(benchmark::kMicrosecond)->UseRealTime();
 BENCHMARK(CoreMomentum)->Apply(Sizes);
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "gradus/server/rpc/server.h"
-#include "gradus/server/store/sqlite_store.h"
+#include "gradus/server/store/open.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus {
@@ -14,13 +14,14 @@ class Clients : public ::testing::Test {
   Clients() { spec_.mutable_method()->mutable_gradient_descent()->set_learning_rate(0.5); }
 
   std::unique_ptr<rpc::Server> Listen() {
-    return Must(rpc::Server::Start(Must(rpc::ClaimAddress(address_)), table_));
+    return Must(rpc::Server::Start(Must(rpc::ClaimAddress(address_, false)), {}, table_, metrics_));
   }
 
   TemporaryFolder folder_;
   const std::string address_ = "unix:" + (folder_.path() / "socket").string();
-  std::unique_ptr<store::Store> store_ = Must(store::OpenSqliteStore(folder_.path()));
-  session::SessionTable table_{*store_, {}};
+  rpc::Metrics metrics_;
+  store::Store store_{Must(store::OpenSqlite(folder_.path()))};
+  session::SessionTable table_{store_, {}};
   std::unique_ptr<rpc::Server> server_ = Listen();
   Client client_{{.address = address_}};
   v1::SessionSpec spec_;
@@ -88,6 +89,38 @@ TEST_F(Clients, NeverStepAnotherSessionThatTookTheId) {
   EXPECT_TRUE(
       Refused(old.Tell(Eigen::Vector2d(1, 1)), StatusCode::kFailedPrecondition, "used again"));
   EXPECT_TRUE(Refused(client_.Get("bad\nid"), StatusCode::kInvalidArgument, "session_id"));
+}
+
+TEST_F(Clients, StepInBatchesWhereEachFailsAlone) {
+  Session good = Must(client_.Create(spec_, Eigen::Vector2d(8, -16)));
+  Session bad = Must(client_.CreateAtZero(spec_, 3));
+  const std::vector gradient{2.0, 2.0};
+  const auto statuses =
+      Must(Session::TellAll(std::vector<Session::Answer>{{&bad, gradient}, {&good, gradient}}));
+  EXPECT_EQ(ReasonOf(statuses[0]), "WRONG_LENGTH");
+  EXPECT_TRUE(statuses[1].ok());
+  EXPECT_EQ(good.point(), Eigen::Vector2d(7, -17));
+  EXPECT_EQ(bad.step(), 1);
+}
+
+TEST_F(Clients, NumberAnAsynchronousWorkersStepsOnRows) {
+  spec_.set_row_size(2);
+  spec_.mutable_workers()->set_count(2);
+  spec_.mutable_workers()->mutable_asynchronous();
+  Must(client_.CreateAtZero(spec_, 6, {.id = "table"}));
+  for (const double expected : {-1, -2}) {  // A worker that restarts carries on from its sequence.
+    Session worker = Must(client_.Open("table"));
+    Must(worker.JoinAs(1));
+    for (int i = 0; i < 2; ++i)
+      Must(worker.Tell(Eigen::Vector2d(1, 1), {.rows = Rows{2}, .next_rows = Rows{2, 0}}));
+    EXPECT_EQ(worker.point(), Eigen::Vector4d(expected, expected, 0, 0));
+  }
+}
+
+TEST_F(Clients, NeverSendATokenOffTheMachineInTheClear) {
+  // The refusal comes before any connection, and the name is reserved never to resolve.
+  EXPECT_TRUE(Refused(Client({.address = "gradus.invalid:1", .token = "secret"}).List(),
+                      StatusCode::kInvalidArgument, "unencrypted"));
 }
 
 // The server and the CLI reach hyperparameters by these names.

@@ -21,9 +21,11 @@ Run SteppedAdam() {
 
 TEST(Checkpoint, SavedHyperparametersGovern) {
   const Spec spec = Must(Decode(WriteCheckpoint(SteppedAdam(), "").ToString())).run.spec();
-  EXPECT_EQ(spec.hyperparameters,
-            (Hyperparameters{
-                {"learning_rate", 1e-3}, {"beta1", 0.5}, {"beta2", 0.8}, {"epsilon", 1e-8}}));
+  EXPECT_EQ(spec.hyperparameters, (Hyperparameters{{"learning_rate", 1e-3},
+                                                   {"beta1", 0.5},
+                                                   {"beta2", 0.8},
+                                                   {"epsilon", 1e-8},
+                                                   {"weight_decay", 0}}));
 }
 
 TEST(Checkpoint, AnyCutOrFlippedByteIsRefused) {

@@ -14,7 +14,7 @@ using Json = nlohmann::json;
 
 Json Reference() { return Json::parse(std::ifstream(GRADUS_TEST_DATA "/vectors.json")); }
 
-// Nothing for a case that needs a rule or a setting that Gradus does not have.
+// Nothing for torch's SparseAdam, whose epsilon is not where Adam has it.
 std::optional<Spec> SpecOf(const Json& test) {
   Spec spec{.method = test["rule"]};
   for (const auto& [suffix, flag] :
@@ -25,9 +25,13 @@ std::optional<Spec> SpecOf(const Json& test) {
   }
   if (spec.method.ends_with("_hd")) spec.hyperparameters.Set("min_learning_rate", -kInfinity);
   for (const auto& [name, value] : test["hyperparameters"].items()) {
-    spec.hyperparameters.Set(name, value.is_boolean() ? 1 : value.get<double>());
+    if (name == "max_grad_norm") {
+      spec.clipping.max_norm = value.get<double>();
+    } else {
+      spec.hyperparameters.Set(name, value.is_boolean() ? 1 : value.get<double>());
+    }
   }
-  return Resolve(spec, 5).ok() ? std::optional(spec) : std::nullopt;
+  return spec.method != "sparse_adam" ? std::optional(spec) : std::nullopt;
 }
 
 // The file's own rule: relative to the largest magnitude that the coordinate has had.
@@ -76,7 +80,7 @@ TEST(Reference, RulesFollowEveryTrajectory) {
     Follow(test, *spec, test.value("rtol", reference["rtol"].get<double>()));
     ++followed;
   }
-  EXPECT_EQ(followed, 61);
+  EXPECT_EQ(followed, reference["cases"].size() - 2);
 }
 
 TEST(Reference, Float32FollowsToItsOwnPrecision) {

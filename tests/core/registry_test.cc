@@ -6,6 +6,7 @@
 #include <random>
 
 #include "gradus/core/checkpoint.h"
+#include "gradus/core/threads.h"
 #include "gradus/tests/support/objectives.h"
 
 namespace gradus::core {
@@ -72,11 +73,30 @@ TEST(EveryMethod, GivesTheSameBitsOnEveryTargetAtAwkwardLengths) {
 
 TEST(EveryMethod, GivesTheSameBitsOnEveryTarget) {
   const auto specs = EverySpec();
-  EXPECT_TRUE(rc::check([&](uint64_t seed, bool bounded) {
+  EXPECT_TRUE(rc::check([&](uint64_t seed, bool bounded, bool extras) {
     Spec spec = specs[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, specs.size()))];
+    if (extras && Must(FindMethod(spec.method))->element_wise) {
+      spec.hyperparameters.Set("weight_decay", 0.1);
+      spec.clipping = {.max_norm = 20, .max_value = 3};
+    }
     if (bounded && TakesBounds(spec)) spec.bounds = {V({-0.5}), V({0.501})};
     RC_ASSERT(SameOnEveryTarget(spec, RandomPoint(*rc::gen::inRange(1, 70), seed), 12));
   }));
+}
+
+TEST(EveryMethod, GivesTheSameBitsOnAnyNumberOfThreads) {
+  const Vector gradient = RandomPoint(1'100'003, 1);
+  for (const char* method : {"adam", "nesterov", "sgd_hd"}) {
+    std::vector<State> results;
+    for (const int extra : {1, 3, 0}) {
+      SetExtraThreads(extra);
+      core::Run run =
+          Must(Run::Start({.method = method, .data_type = DataType::kFloat32}, gradient));
+      for (int i = 0; i < 2; ++i) Must(run.Step({gradient}));
+      results.push_back(run.state());
+    }
+    EXPECT_EQ(std::ranges::count(results, results[0]), 3) << method;
+  }
 }
 
 TEST(EveryMethod, RefusedStepLeavesNoTrace) {

@@ -36,7 +36,7 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
       GRADUS_RETURN_IF_ERROR(service.Advance("kept"));
       done.steps = ledger.run().progress().steps + 1;
     }
-    GRADUS_RETURN_IF_ERROR(Must(service.table.Find("kept"))
+    GRADUS_RETURN_IF_ERROR(service.Find("kept")
                                ->Update("",
                                         [](Settings settings) {
                                           settings.spec.stop.max_steps = 999;
@@ -45,7 +45,7 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
                                .status());
     done.updated = true;
     GRADUS_RETURN_IF_ERROR(service.Create("gone", {spec_}));
-    GRADUS_RETURN_IF_ERROR(Must(service.table.Find("gone"))->Delete(""));
+    GRADUS_RETURN_IF_ERROR(service.Find("gone")->Delete(""));
     done.deleted = true;
     return absl::OkStatus();
   }
@@ -83,7 +83,7 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
     Service recovered(folder_, {}, FaultyDisk::kName);
     Must(recovered.store->Tidy());
     Check(recovered, done);
-    if (!reached) EXPECT_GT(Must(recovered.store->ReadHead("kept")).snapshot_revision, 0);
+    if (!reached) EXPECT_GT(Must(recovered.store->ReadHead({.id = "kept"})).snapshot_revision, 0);
     return reached && !HasFailure();
   }
 

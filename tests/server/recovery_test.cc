@@ -1,5 +1,5 @@
 #include "gradus/server/session/log_entry.h"
-#include "gradus/server/store/sqlite.h"
+#include "gradus/server/store/sqlite/connection.h"
 #include "gradus/tests/server/service.h"
 
 namespace gradus::session {
@@ -54,7 +54,7 @@ TEST(Recovery, RetryIsRecognisedFromTheLogAndFromASnapshot) {
 }
 
 TEST(Recovery, DamageIsDataLossForThatSessionAlone) {
-  const std::string mine = "uid = (SELECT uid FROM heads WHERE id = CAST('a' AS BLOB))";
+  const std::string mine = "uid = (SELECT uid FROM heads WHERE name = CAST('/a' AS BLOB))";
   for (const std::string& damage :
        {"UPDATE records SET data = zeroblob(length(data)) WHERE kind = 0 AND " + mine,
         "UPDATE records SET data = substr(data, 2) WHERE revision = 2 AND " + mine,
@@ -72,8 +72,8 @@ TEST(Recovery, DamageIsDataLossForThatSessionAlone) {
     EXPECT_TRUE(Refused(service.Read("a"), StatusCode::kDataLoss)) << damage;
     EXPECT_TRUE(Refused(service.Create("a", {{"adam"}}), StatusCode::kDataLoss));
     Must(service.Advance("b"));
-    EXPECT_EQ(Must(service.table.List("", 10)).sessions.size(), 2);
-    Must(Must(service.table.Find("a"))->Delete(""));
+    EXPECT_EQ(Must(service.table.List({}, 10)).sessions.size(), 2);
+    Must(service.Find("a")->Delete(""));
     Must(service.Create("a", {{"adam"}}));
   }
 }
@@ -81,7 +81,7 @@ TEST(Recovery, DamageIsDataLossForThatSessionAlone) {
 TEST(Recovery, DamagedPieceOfALargeRecordIsDataLoss) {
   const TemporaryFolder folder;
   Must(Service(folder).Create("a", {{"adam"}}, 100'000));
-  Tamper(folder, "UPDATE pieces SET data = randomblob(length(data)) WHERE position = 1");
+  Tamper(folder, "UPDATE pieces SET data = randomblob(length(data)) WHERE place = 1");
   EXPECT_TRUE(Refused(Service(folder).Read("a"), StatusCode::kDataLoss,
                       "snapshot at revision 0 is damaged"));
 }
@@ -91,12 +91,11 @@ TEST(Recovery, ReplayThatGivesOtherBitsNamesTheReleaseNeeded) {
   Service service(folder);
   Must(service.Create("a", {{"adam"}}, 1));
   Ledger ledger = Must(service.Read("a"));
-  PendingStep step =
-      Must(ledger.PrepareStep(1, {V({1})})).value();  // NOLINT(bugprone-unchecked-optional-access)
-  std::string other_numerics = WriteEntry(step, 0).ToString();
+  PendingStep step = Must(ledger.PrepareStep({V({1})}, {}));
+  std::string other_numerics = WriteEntry(ledger, step, 0).ToString();
   ++other_numerics[0];
   step.change.vectors.Set("s", V({0.5}));
-  for (const std::string& entry : {other_numerics, WriteEntry(step, 0).ToString()}) {
+  for (const std::string& entry : {other_numerics, WriteEntry(ledger, step, 0).ToString()}) {
     core::Reader reader(entry);
     EXPECT_TRUE(
         Refused(ReplayEntry(reader, ledger), StatusCode::kFailedPrecondition, GRADUS_VERSION));
@@ -107,12 +106,12 @@ TEST(DataFolder, IsRefusedWhileInUseOrIfNewer) {
   const TemporaryFolder folder;
   {
     const Service first(folder);
-    EXPECT_TRUE(Refused(store::OpenSqliteStore(folder.path()), StatusCode::kFailedPrecondition,
+    EXPECT_TRUE(Refused(store::OpenSqlite(folder.path()), StatusCode::kFailedPrecondition,
                         "another gradus-server"));
   }
   Tamper(folder, "PRAGMA user_version = 99");
-  EXPECT_TRUE(Refused(store::OpenSqliteStore(folder.path()), StatusCode::kFailedPrecondition,
-                      "newer release"));
+  EXPECT_TRUE(
+      Refused(store::OpenSqlite(folder.path()), StatusCode::kFailedPrecondition, "newer release"));
 }
 
 TEST(DataFolder, GrowsWithTheStateAndNotTheStepsAndShrinksOnDelete) {
@@ -124,7 +123,7 @@ TEST(DataFolder, GrowsWithTheStateAndNotTheStepsAndShrinksOnDelete) {
   Must(service.Create("a", {{"adam"}}, kDimension));
   for (int i = 0; i < 45; ++i) Must(service.Advance("a"));  // 15 times the state, in gradients.
   EXPECT_LT(BytesOnDisk(folder), 6 * kState + kWriteAheadLog);
-  Must(Must(service.table.Find("a"))->Delete(""));
+  Must(service.Find("a")->Delete(""));
   EXPECT_LT(BytesOnDisk(folder), 256 << 10);
 }
 

@@ -3,7 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include "gradus/server/session/creation.h"
-#include "gradus/server/store/sqlite_store.h"
+#include "gradus/server/store/open.h"
 #include "gradus/tests/support/objectives.h"
 
 namespace gradus::testing {
@@ -13,22 +13,25 @@ class Service {
  public:
   explicit Service(const TemporaryFolder& folder, session::Limits limits = {},
                    const char* vfs = nullptr)
-      : store(Must(store::OpenSqliteStore(folder.path(), vfs))), table(*store, limits) {
+      : store(std::make_unique<store::Store>(Must(store::OpenSqlite(folder.path(), vfs)))),
+        table(*store, limits) {
     spdlog::set_level(spdlog::level::off);
   }
 
   absl::Status Create(const std::string& id, const session::Settings& settings,
                       size_t dimension = 3) {
     return session::Create(
-               table, {.name = {id}, .settings = settings, .dimension = dimension, .resume = true})
+               table,
+               {.name = {.id = id}, .settings = settings, .dimension = dimension, .resume = true})
         .status();
   }
+  session::SessionTable::Handle Find(const std::string& id) { return Must(table.Find({.id = id})); }
   absl::StatusOr<session::Ledger> Read(const std::string& id) {
-    return Must(table.Find(id))->View("", [](const session::Ledger& ledger) { return ledger; });
+    return Find(id)->View("", [](const session::Ledger& ledger) { return ledger; });
   }
   absl::StatusOr<session::StepResult> Step(const std::string& id, uint64_t step,
                                            const core::Evaluation& evaluation) {
-    return Must(table.Find(id))->Step("", step, evaluation);
+    return Find(id)->Step("", {step, evaluation});
   }
   // One step on the bowl.
   absl::Status Advance(const std::string& id) {

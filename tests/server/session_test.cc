@@ -26,7 +26,7 @@ TEST_F(Sessions, OnlyTheLast64StepsCanBeRetried) {
   for (const auto& [step, inputs] : {std::pair(6, 6), std::pair(70, 69), std::pair(72, 72)}) {
     const auto refusal = service_.Step("a", step, gradient(inputs));
     EXPECT_TRUE(Refused(refusal, StatusCode::kAborted, "expects step 71"));
-    EXPECT_EQ(ExpectedStep(refusal.status()), "71");
+    EXPECT_EQ(ExpectedStep(refusal.status()), 71);
   }
   EXPECT_TRUE(
       Refused(service_.Step("a", 70, {.gradient = V({70}), .value = 1}), StatusCode::kAborted));
@@ -53,7 +53,7 @@ TEST_F(Sessions, BusySessionHoldsUpNoOther) {
   std::latch entered(1);
   std::latch released(1);
   const std::jthread holder([&] {
-    Must(Must(service_.table.Find("busy"))->View("", [&](const Ledger&) {
+    Must(service_.Find("busy")->View("", [&](const Ledger&) {
       entered.count_down();
       released.wait();
       return true;
@@ -62,7 +62,7 @@ TEST_F(Sessions, BusySessionHoldsUpNoOther) {
   entered.wait();
   EXPECT_TRUE(service_.Create("other", {{"adam"}}).ok());
   EXPECT_TRUE(service_.Advance("other").ok());
-  EXPECT_TRUE(service_.table.List("", 10).ok());
+  EXPECT_TRUE(service_.table.List({}, 10).ok());
   released.count_down();
 }
 
@@ -94,7 +94,7 @@ TEST_F(Sessions, ExpireOnlyOnceUnusedForTheirTtl) {
   constexpr Micros kHour = 3'600'000'000;
   for (const bool ephemeral : {false, true}) {
     Must(service_.Create("a", {{"adam"}, {.ephemeral = ephemeral, .ttl = kHour}}));
-    const auto session = Must(service_.table.Find("a"));
+    const auto session = service_.Find("a");
     session->UnloadIfIdle();
     session->DeleteIfExpired(Now() + kHour - 60'000'000);
     Must(service_.Read("a"));

@@ -1,30 +1,44 @@
-// What every Store must do. Another kind joins by adding its opener to the list.
+// What the store must do on every database. tests/e2e/test_postgres.py starts PostgreSQL and runs
+// this program again with GRADUS_TEST_POSTGRES set.
+
+#include "gradus/server/store/store.h"
 
 #include <atomic>
 #include <thread>
 
-#include "gradus/server/store/sqlite_store.h"
+#include "gradus/server/store/open.h"
+#include "gradus/server/store/postgres/connection.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus::store {
 namespace {
 
-using Opener = std::unique_ptr<Store> (*)(const std::filesystem::path&);
-
-class EveryStore : public ::testing::TestWithParam<Opener> {
+class EveryStore : public ::testing::Test {
  protected:
+  EveryStore() {
+    if (postgres_ != nullptr)
+      Must(Must(Postgres::Connect(postgres_))->RunScript("DROP SCHEMA IF EXISTS gradus CASCADE"));
+    Reopen();
+  }
+
   void Reopen() {
     store_.reset();
-    store_ = GetParam()(folder_.path());
+    store_ = std::make_unique<Store>(
+        Must(postgres_ != nullptr ? OpenPostgres(postgres_) : OpenSqlite(folder_.path())));
   }
 
   static Head At(const std::string& id, uint64_t revision) {
-    return {.id = id, .uid = "uid-" + id, .revision = revision, .summary = "summary"};
+    return {.name = {.id = id}, .uid = "uid-" + id, .revision = revision, .summary = "summary"};
   }
 
   static core::Record Holding(double value, size_t size = 1) {
     return core::Record()(core::Vector::Filled(core::DataType::kFloat64, size, value));
   }
+
+  static Commit To(const std::string& id, uint64_t revision, double value) {
+    return {At(id, revision - 1).Stamp(), At(id, revision), Holding(value)};
+  }
+  absl::Status Append(const std::vector<Commit>& commits) { return store_->Append(commits); }
 
   absl::StatusOr<core::Vector> Held(const std::string& id, RecordKind kind, uint64_t revision) {
     core::Vector vector;
@@ -33,42 +47,52 @@ class EveryStore : public ::testing::TestWithParam<Opener> {
     return vector;
   }
 
+  const char* postgres_ = std::getenv("GRADUS_TEST_POSTGRES");
   TemporaryFolder folder_;
-  std::unique_ptr<Store> store_ = GetParam()(folder_.path());
+  std::unique_ptr<Store> store_;
 };
-INSTANTIATE_TEST_SUITE_P(Sqlite, EveryStore,
-                         ::testing::Values(+[](const std::filesystem::path& folder) {
-                           return Must(OpenSqliteStore(folder));
-                         }));
 
-TEST_P(EveryStore, RecordsOfAnySizeComeBackAfterReopening) {
+TEST_F(EveryStore, RecordsOfAnySizeComeBackAfterReopening) {
   Must(store_->Create(At("a", 0), Holding(1, 400'000)));
-  Must(store_->Append(At("a", 1), Holding(2)));
+  Must(Append({To("a", 1, 2)}));
   Reopen();
   Must(store_->Tidy());
-  EXPECT_EQ(Must(store_->ReadHead("a")).revision, 1);
+  EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).revision, 1);
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 0)), V(std::vector<double>(400'000, 1)));
   EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 1)), V({2}));
 }
 
-TEST_P(EveryStore, TakenIdIsRefused) {
+TEST_F(EveryStore, NameIsTakenOnlyWithinItsTenant) {
   Must(store_->Create(At("a", 0), Holding(1)));
-  EXPECT_TRUE(
-      Refused(store_->Create({.id = "a", .uid = "other"}, Holding(2)), StatusCode::kAlreadyExists));
-  EXPECT_EQ(Must(store_->ReadHead("a")).uid, "uid-a");
+  EXPECT_TRUE(Refused(store_->Create({.name = {.id = "a"}, .uid = "other"}, Holding(2)),
+                      StatusCode::kAlreadyExists));
+  for (const char* tenant : {"t", "t-", "t0"})
+    Must(store_->Create({.name = {tenant, "a"}, .uid = tenant}, Holding(2)));
+  EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).uid, "uid-a");
+  EXPECT_EQ(Must(store_->List({"t"}, 10)).size(), 1);
+  EXPECT_EQ(Must(store_->List({}, 10)).size(), 1);
+  EXPECT_EQ(Must(store_->Count()), 4);
 }
 
-TEST_P(EveryStore, HeadMovesOnlyByOneAndOnlyForItsUid) {
+TEST_F(EveryStore, HeadMovesOnlyByOneAndOnlyFromWhereItIs) {
   Must(store_->Create(At("a", 0), Holding(1)));
-  EXPECT_EQ(core::ReasonName(store_->Append(At("a", 2), Holding(2))), "HEAD_MOVED");
-  EXPECT_EQ(
-      core::ReasonName(store_->Append({.id = "a", .uid = "other", .revision = 1}, Holding(2))),
-      "HEAD_MOVED");
-  EXPECT_EQ(core::ReasonName(store_->Compact(At("a", 1), Holding(2))), "HEAD_MOVED");
+  std::vector wrong{To("a", 2, 2), To("a", 1, 2), To("a", 1, 2)};
+  wrong[1].head.uid = "other";
+  ++wrong[2].from_stamp;  // The same revision of another history.
+  for (const Commit& commit : wrong) EXPECT_EQ(core::ReasonName(Append({commit})), "HEAD_MOVED");
+  EXPECT_EQ(core::ReasonName(store_->Compact("uid-a", 1, At("a", 1).Stamp(), Holding(2))),
+            "HEAD_MOVED");
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 0)), V({1}));
 }
 
-TEST_P(EveryStore, RacersForOneRevisionHaveOneWinner) {
+TEST_F(EveryStore, CommitsOfOneCallStandOrFallTogether) {
+  for (const char* id : {"a", "b"}) Must(store_->Create(At(id, 0), Holding(1)));
+  EXPECT_FALSE(Append({To("a", 1, 2), To("b", 5, 2)}).ok());
+  Must(Append({To("a", 1, 3), To("b", 1, 3), To("a", 2, 4)}));
+  EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 1)), V({3}));
+}
+
+TEST_F(EveryStore, RacersForOneRevisionHaveOneWinner) {
   Must(store_->Create(At("a", 0), Holding(0)));
   for (uint64_t revision = 1; revision <= 20; ++revision) {
     std::atomic<int> winners = 0;
@@ -77,7 +101,7 @@ TEST_P(EveryStore, RacersForOneRevisionHaveOneWinner) {
       std::vector<std::jthread> racers(6);
       for (int i = 0; i < 6; ++i) {
         racers[i] = std::jthread([&, i] {
-          if (!store_->Append(At("a", revision), Holding(i)).ok()) return;
+          if (!Append({To("a", revision, i)}).ok()) return;
           ++winners;
           winner = i;
         });
@@ -88,31 +112,41 @@ TEST_P(EveryStore, RacersForOneRevisionHaveOneWinner) {
   }
 }
 
-TEST_P(EveryStore, SnapshotReplacesTheLog) {
-  Must(store_->Create(At("a", 0), Holding(1)));
-  Must(store_->Append(At("a", 1), Holding(2)));
-  Must(store_->Compact(At("a", 1), Holding(3)));
-  EXPECT_EQ(Must(store_->ReadHead("a")).snapshot_revision, 1);
+TEST_F(EveryStore, SnapshotReplacesTheLog) {
+  Must(store_->Create(At("a", 0), Holding(1, 400'000)));
+  Must(Append({To("a", 1, 2)}));
+  Must(store_->Compact("uid-a", 1, At("a", 1).Stamp(), Holding(3)));
+  EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).snapshot_revision, 1);
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 1)), V({3}));
   EXPECT_TRUE(Refused(Held("a", RecordKind::kEntry, 1), StatusCode::kDataLoss, "missing"));
 }
 
-TEST_P(EveryStore, DeleteHonoursTheUid) {
+TEST_F(EveryStore, DeleteHonoursTheUid) {
   Must(store_->Create(At("a", 0), Holding(1)));
-  EXPECT_TRUE(Refused(store_->Delete("a", "other"), StatusCode::kNotFound));
-  Must(store_->Delete("a", ""));
-  EXPECT_TRUE(Refused(store_->ReadHead("a"), StatusCode::kNotFound));
+  EXPECT_TRUE(Refused(store_->Delete({.id = "a"}, "other"), StatusCode::kNotFound));
+  Must(store_->Delete({.id = "a"}, ""));
+  EXPECT_TRUE(Refused(store_->ReadHead({.id = "a"}), StatusCode::kNotFound));
   EXPECT_FALSE(Held("a", RecordKind::kSnapshot, 0).ok());
+  EXPECT_EQ(Must(store_->Count()), 0);
 }
 
-TEST_P(EveryStore, ListsInOrderOfIdAndFindsTheExpired) {
+TEST_F(EveryStore, ListsInOrderOfId) {
   for (const char* id : {"c", "a", "d", "b"}) Must(store_->Create(At(id, 0), Holding(1)));
-  const auto page = Must(store_->List("a", 2));
+  const auto page = Must(store_->List({.id = "a"}, 2));
   ASSERT_EQ(page.size(), 2);
-  EXPECT_EQ(page[0].id + page[1].id, "bc");
-  Must(store_->SetExpiry("uid-b", 100));
-  Must(store_->SetExpiry("uid-c", 300));
-  EXPECT_EQ(Must(store_->Expired(200)), std::vector<std::string>{"b"});
+  EXPECT_EQ(page[0].name.id + page[1].name.id, "bc");
+}
+
+TEST_F(EveryStore, SessionThatWasUsedMeanwhileDoesNotExpire) {
+  Head head = At("a", 0);
+  head.expires = 100;
+  Must(store_->Create(head, Holding(1)));
+  Must(store_->Create(At("forever", 0), Holding(1)));
+  EXPECT_EQ(Must(store_->Expired(200)).size(), 1);
+  for (const int64_t expires : {300, 50}) Must(store_->Postpone("uid-a", expires));
+  EXPECT_FALSE(store_->Delete(head.name, "", 200).ok());
+  EXPECT_FALSE(store_->Delete({.id = "forever"}, "", 400).ok());
+  Must(store_->Delete(head.name, "", 400));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
 #include "gradus/client/cli/output.h"
+#include "gradus/client/cli/sharing_options.h"
 
 namespace gradus::cli {
 
@@ -11,15 +12,18 @@ Action Ask(CLI::App& command) {
     std::string id;
     std::string path = "-";
     std::string step_path;
+    std::optional<Rows> rows;
   };
   const auto arguments = std::make_shared<Arguments>();
   AddId(command, arguments->id);
+  AddRows(command, arguments->rows);
   command.add_option("-o,--output", arguments->path,
                      "Where to write the point; default: standard output");
   command.add_option("--step-file", arguments->step_path,
                      "Write the step's number here, for `gradus tell --step`");
   return [=](const Context& context) -> absl::Status {
-    GRADUS_ASSIGN_OR_RETURN(const Session session, context.client.Open(arguments->id));
+    GRADUS_ASSIGN_OR_RETURN(Session session, context.client.Open(arguments->id));
+    if (arguments->rows) GRADUS_RETURN_IF_ERROR(session.Refresh(arguments->rows));
     if (!session.running()) {
       return core::Error(kNothingToAsk, "the session has stopped ({}): {}",
                          StateName(session.progress()), session.progress().stop_reason());

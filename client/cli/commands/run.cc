@@ -4,6 +4,7 @@
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
 #include "gradus/client/cli/output.h"
+#include "gradus/client/cli/sharing_options.h"
 #include "gradus/client/cli/spec_options.h"
 #include "gradus/client/cli/subprocess.h"
 
@@ -29,17 +30,27 @@ absl::StatusOr<TextEvaluation> Evaluate(const std::vector<std::string>& command,
   return evaluation;
 }
 
-absl::Status Drive(const std::vector<std::string>& command, Session& session) {
+absl::Status Drive(const std::vector<std::string>& command, std::optional<double> weight,
+                   Session& session) {
   ProgressLine line;
   while (session.running()) {
-    const absl::StatusOr<TextEvaluation> evaluation = Evaluate(command, session);
+    absl::StatusOr<TextEvaluation> evaluation = Evaluate(command, session);
     if (!evaluation.ok()) {
       return core::Error(
           kCommandFailed,
           "step {}: {}. The session was told nothing; run again to try the same point",
           session.step(), core::Message(evaluation.status()));
     }
-    const absl::Status told = session.Tell(evaluation->gradient, evaluation->report);
+    evaluation->report.weight = weight;
+    absl::Status told = session.Tell(evaluation->gradient, evaluation->report);
+    for (; ReasonOf(told) == "NO_QUORUM";
+         told = session.Tell(evaluation->gradient, evaluation->report)) {
+      fmt::print(stderr, "gradus: {}\n", core::Message(told));
+    }
+    if (absl::IsAborted(told)) {  // Other workers have gone ahead.
+      fmt::print(stderr, "gradus: {}\n", core::Message(told));
+      told = session.Refresh();
+    }
     if (evaluation->report.failed && absl::IsInvalidArgument(told)) {
       return core::Error(
           core::kBadRequest,
@@ -59,7 +70,9 @@ Action Run(CLI::App& command) {
   const auto id = std::make_shared<std::string>();
 
   const auto creation = std::make_shared<CreationOptions>();
+  const auto worker = std::make_shared<WorkerOptions>();
   AddId(command, *id);
+  worker->Declare(command);
 
   creation->Declare(command, "lbfgs");
   command.footer(fmt::format(
@@ -76,7 +89,8 @@ Action Run(CLI::App& command) {
                             creation->given()
                                 ? creation->Create(context.client, {.id = *id, .resume = true})
                                 : context.client.Open(*id));
-    GRADUS_RETURN_IF_ERROR(Drive(context.after_dashes, session));
+    GRADUS_RETURN_IF_ERROR(worker->Join(session));
+    GRADUS_RETURN_IF_ERROR(Drive(context.after_dashes, worker->weight, session));
     GRADUS_RETURN_IF_ERROR(PrintSolution(context, session, "-"));
     const v1::Progress& progress = session.progress();
     const std::string ending =

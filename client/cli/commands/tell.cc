@@ -3,6 +3,7 @@
 #include "gradus/client/cli/evaluation_text.h"
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/output.h"
+#include "gradus/client/cli/sharing_options.h"
 
 namespace gradus::cli {
 
@@ -13,6 +14,9 @@ Action Tell(CLI::App& command) {
     std::string path = "-";
     bool failed = false;
     bool no_value = false;
+    WorkerOptions worker;
+    std::optional<uint64_t> sequence;
+    std::optional<Rows> rows;
   };
   const auto arguments = std::make_shared<Arguments>();
   AddId(command, arguments->id);
@@ -26,17 +30,28 @@ Action Tell(CLI::App& command) {
   command.add_flag("--no-value", arguments->no_value, "The input is a gradient or a product alone");
   command.add_flag("--failed", arguments->failed, "The objective is undefined at the point")
       ->excludes(file);
+  arguments->worker.Declare(command);
+  command.add_option("--sequence", arguments->sequence,
+                     "An asynchronous worker's number for this evaluation, from 1");
+  AddRows(command, arguments->rows);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(Session session, context.client.Open(arguments->id));
+    GRADUS_RETURN_IF_ERROR(arguments->worker.Join(session));
+    const Eigen::Index size =
+        arguments->rows ? std::ssize(*arguments->rows) * session.row_size() : session.dimension();
     TextEvaluation evaluation{.report = {.failed = true}};
     if (!arguments->failed) {
       GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(arguments->path));
-      const auto parsed = ParseEvaluation(text, session.dimension(), !arguments->no_value);
+      const auto parsed = ParseEvaluation(text, size, !arguments->no_value);
       GRADUS_RETURN_IF_ERROR(
           In(arguments->path == "-" ? "the input" : arguments->path, parsed.status()));
       evaluation = *parsed;
     }
     evaluation.report.step = arguments->step;
+    // Never the next by default: telling twice must not count twice.
+    evaluation.report.sequence = arguments->sequence.value_or(0);
+    evaluation.report.weight = arguments->worker.weight;
+    evaluation.report.rows = arguments->rows;
     GRADUS_RETURN_IF_ERROR(session.Tell(evaluation.gradient, evaluation.report));
     if (context.json) {
       PrintJson(session.progress());

@@ -14,9 +14,11 @@ from gradus._errors import (
     FailedPrecondition,
     GradusError,
     InvalidArgument,
+    NoQuorum,
     NotFound,
     OutOfRange,
     ResourceExhausted,
+    Unauthenticated,
     Unavailable,
 )
 from gradus._minimize import Result, minimize
@@ -33,12 +35,14 @@ __all__ = [
     "FailedPrecondition",
     "GradusError",
     "InvalidArgument",
+    "NoQuorum",
     "NotFound",
     "OutOfRange",
     "Progress",
     "ResourceExhausted",
     "Result",
     "Session",
+    "Unauthenticated",
     "Unavailable",
     "minimize",
 ]

@@ -1,5 +1,6 @@
 """NumPy arrays as chunks of `raw`."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -11,49 +12,56 @@ from gradus.v1 import vector_pb2
 
 Array: TypeAlias = NDArray[np.floating[Any]]
 
-CHUNK_BYTES = 512 << 10
+CHUNK_BYTES = 1_040_000  # Under 1 MiB with its message, and whole elements of any type.
 
-WIRE_TYPES: dict[np.dtype[Any], vector_pb2.DataType] = {
-    np.dtype("<f8"): vector_pb2.DATA_TYPE_FLOAT64,
-    np.dtype("<f4"): vector_pb2.DATA_TYPE_FLOAT32,
+# NumPy has no bfloat16 of its own; that of ml_dtypes is known by its name.
+_WIRE_TYPES = {
+    "float64": vector_pb2.DATA_TYPE_FLOAT64,
+    "float32": vector_pb2.DATA_TYPE_FLOAT32,
+    "bfloat16": vector_pb2.DATA_TYPE_BFLOAT16,
+    "float16": vector_pb2.DATA_TYPE_FLOAT16,
 }
-DTYPES = {wire: dtype for dtype, wire in WIRE_TYPES.items()}
 
 
-def as_real(values: ArrayLike, name: str) -> Array:
-    """float32 stays as it is, and anything else real becomes float64."""
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiub":
-        raise InvalidArgument(f"{name} has dtype {array.dtype}; it must hold real numbers")
-    return array if array.dtype in WIRE_TYPES else array.astype("<f8")
+@functools.cache
+def _find_wire_type(dtype: np.dtype[Any]) -> vector_pb2.DataType | None:
+    return _WIRE_TYPES.get(dtype.name) if dtype.isnative else None
 
 
 def wire_type(dtype: DTypeLike) -> vector_pb2.DataType:
-    if np.dtype(dtype) not in WIRE_TYPES:
-        raise InvalidArgument(f"dtype is {np.dtype(dtype)}; it must be float64 or float32")
-    return WIRE_TYPES[np.dtype(dtype)]
+    found = _find_wire_type(np.dtype(dtype))
+    if found is None:
+        raise InvalidArgument(f"dtype is {np.dtype(dtype)}; choose from: {', '.join(_WIRE_TYPES)}")
+    return found
+
+
+def as_real(values: ArrayLike, name: str) -> Array:
+    """A type that the wire has stays as it is, and anything else real becomes float64."""
+    array = np.asarray(values)
+    if _find_wire_type(array.dtype) is not None:
+        return array
+    if array.dtype.kind not in "fiub":
+        raise InvalidArgument(f"{name} has dtype {array.dtype}; it must hold real numbers")
+    return array.astype(np.float64)
+
+
+def parts(array: Array) -> Iterator[tuple[memoryview, bool]]:
+    """The bytes in row-major order, in at least one part, each with whether more follow."""
+    data = array.ravel().view(np.uint8).data
+    for begin in range(0, max(len(data), 1), CHUNK_BYTES):
+        yield data[begin : begin + CHUNK_BYTES], begin + CHUNK_BYTES < len(data)
 
 
 def split(array: Array) -> Iterator[vector_pb2.Vector]:
-    """The array in row-major order, in at least one chunk."""
-    flat = array.reshape(-1)
-    size = CHUNK_BYTES // flat.itemsize
-    for begin in range(0, max(flat.size, 1), size):
-        yield vector_pb2.Vector(
-            raw=flat[begin : begin + size].tobytes(),
-            raw_type=WIRE_TYPES[flat.dtype],
-            more=begin + size < flat.size,
-        )
+    for part, more in parts(array):
+        yield vector_pb2.Vector(raw=bytes(part), raw_type=wire_type(array.dtype), more=more)
 
 
-def join(chunks: Iterable[vector_pb2.Vector], dtype: np.dtype[Any], most: int) -> Array:
-    """Takes chunks up to the first without `more`."""
+def join(raws: Iterable[bytes | memoryview], dtype: np.dtype[Any], most: int) -> Array:
     flat = np.empty(most, dtype)
     filled = 0
-    for chunk in chunks:
-        part = np.frombuffer(chunk.raw, dtype)
+    for raw in raws:
+        part = np.frombuffer(raw, dtype)
         flat[filled : filled + part.size] = part
         filled += part.size
-        if not chunk.more:
-            break
     return flat[:filled]

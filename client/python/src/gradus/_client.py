@@ -3,31 +3,44 @@
 import builtins
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _session, _spec
-from gradus._connection import Connection, route
-from gradus._errors import InvalidArgument
+from gradus import _batch, _chunks, _session, _spec
+from gradus._channel import Route
+from gradus._connection import Connection
+from gradus._errors import GradusError, InvalidArgument
+from gradus._progress import Progress
 from gradus._session import Session
 from gradus.v1 import analysis_pb2, lifecycle_pb2, server_info_pb2, session_pb2
 
 
 class Client:
-    """A connection to a server. Every call waits for it, and is sent again if the connection breaks.
+    """A connection to a server. Each call waits for it, and is sent again if the link breaks.
 
-    `address` is HOST:PORT or unix:PATH; the default is GRADUS_SERVER, or else 127.0.0.1:50051.
-    `connect_timeout` is how many seconds to wait for a server that has never answered, and
-    `retry_timeout` for one that has. Any thread may call.
+    `address` is HOST:PORT, unix:PATH, or tls://HOST:PORT for TLS with the system's authorities; the
+    default is GRADUS_SERVER, or else 127.0.0.1:50051. `token`, and the PEM files `tls_ca`,
+    `client_cert` and `client_key`, default to GRADUS_TOKEN and so on. A token leaves this machine
+    without TLS only if `insecure`. `connect_timeout` is how many seconds to wait for a server that
+    has never answered, and `retry_timeout` for one that has. Any thread may call.
     """
 
     def __init__(
-        self, address: str | None = None, *, connect_timeout: float = 30, retry_timeout: float = 600
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+        client_cert: str | os.PathLike[str] | None = None,
+        client_key: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
+        connect_timeout: float = 30,
+        retry_timeout: float = 600,
     ) -> None:
-        address = address or os.environ.get("GRADUS_SERVER") or "127.0.0.1:50051"
-        self._connection = Connection(address, connect_timeout, retry_timeout)
+        route = Route(address, token, tls_ca, client_cert, client_key, insecure)
+        self._connection = Connection(route, connect_timeout, retry_timeout)
 
     def __enter__(self) -> "Client":
         return self
@@ -47,15 +60,19 @@ class Client:
         session_id: str | None = None,
         resume: bool = False,
         dtype: DTypeLike | None = None,
+        wire_dtype: DTypeLike | None = None,
         ephemeral: bool = False,
+        worker: int | None = None,
         **settings: Any,
     ) -> Session:
         """Starts a session at `x0`, which may have any shape.
 
         With `resume`, it carries on with the session of this id if the same call made it. `dtype` is
-        that of the state: float32 if `x0` is, and otherwise float64. `settings` are the method's
-        hyperparameters, the stop rules (gradient_tolerance, value_tolerance, max_steps), the bounds
-        (lower, upper) and ttl, in seconds or as a timedelta.
+        that of the state: float64 if `x0` is, and float32 if it is narrower. `wire_dtype`, such as
+        float16, is that of points and gradients on their way. `worker` is this client's rank.
+
+        `settings` are the method's hyperparameters and those that docs/clients.md lists: stop rules,
+        bounds, ttl, schedule, clipping, groups, rows and workers.
         """
         start = _chunks.as_real(x0, "x0")
         bounds = {
@@ -64,7 +81,7 @@ class Client:
             if (side := settings.pop(name, None)) is not None
         }
         spec, _ = _spec.build(method, settings, start.shape)
-        spec.data_type = _chunks.wire_type(start.dtype if dtype is None else dtype)
+        spec.data_type = _chunks.wire_type(f"f{max(start.itemsize, 4)}" if dtype is None else dtype)
         spec.ephemeral = ephemeral
         first = lifecycle_pb2.CreateSessionRequest(
             session_id=session_id, spec=spec, resume=resume, request_id=uuid.uuid4().hex
@@ -79,12 +96,29 @@ class Client:
                 yield lifecycle_pb2.CreateSessionRequest(initial_point=chunk)
 
         call = self._connection.stub.StreamCreateSession
-        reply = self._connection.retry(lambda: call(messages(), metadata=route(session_id or "")))
-        return Session(self._connection, reply.session, start.shape)
+        reply = self._connection.retry(
+            lambda: call(messages(), metadata=self._connection.metadata(session_id))
+        )
+        return Session(self._connection, reply.session, start.shape, worker, wire_dtype)
 
-    def open(self, session_id: str, shape: tuple[int, ...] | None = None) -> Session:
-        """A session that exists. Its points are flat unless `shape` is given."""
-        return Session(self._connection, self.get(session_id), shape)
+    def open(
+        self,
+        session_id: str,
+        shape: tuple[int, ...] | None = None,
+        *,
+        worker: int | None = None,
+        wire_dtype: DTypeLike | None = None,
+    ) -> Session:
+        """A session that exists. Its points are flat, or a table, unless `shape` is given."""
+        return Session(self._connection, self.get(session_id), shape, worker, wire_dtype)
+
+    def tell_all(self, answers: Sequence[_batch.Answer]) -> builtins.list[Progress | GradusError]:
+        """Steps many small sessions in one call and one commit.
+
+        Each answer is (session, gradient) or (session, gradient, value). Each succeeds or fails
+        alone, so its result is the progress or the error.
+        """
+        return _batch.tell_all(self._connection, answers)
 
     def import_session(
         self, data: bytes, session_id: str | None = None, shape: tuple[int, ...] | None = None
@@ -101,7 +135,9 @@ class Client:
                 yield lifecycle_pb2.ImportSessionRequest(data=piece)
 
         call = self._connection.stub.ImportSession
-        reply = self._connection.retry(lambda: call(messages(), metadata=route(session_id or "")))
+        reply = self._connection.retry(
+            lambda: call(messages(), metadata=self._connection.metadata(session_id))
+        )
         return Session(self._connection, reply.session, shape)
 
     def get(self, session_id: str) -> session_pb2.Session:
@@ -157,7 +193,9 @@ class Client:
         else:
             raise InvalidArgument(f"the matrix has shape {values.shape}, so it is not square")
         call = self._connection.analysis.AnalyzeMomentum
-        report: analysis_pb2.AnalyzeMomentumResponse = self._connection.retry(lambda: call(request))
+        report: analysis_pb2.AnalyzeMomentumResponse = self._connection.retry(
+            lambda: call(request, metadata=self._connection.metadata())
+        )
         return report
 
     def server_info(self) -> server_info_pb2.GetServerInfoResponse:

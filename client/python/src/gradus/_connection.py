@@ -8,29 +8,13 @@ from typing import Any, TypeVar
 
 import grpc
 
+from gradus._channel import Route
 from gradus._errors import GradusError, Unavailable, from_rpc
 from gradus.v1 import service_pb2_grpc
 
 T = TypeVar("T")
 
 _LOG = logging.getLogger("gradus")
-
-_CHANNEL_OPTIONS = [
-    # gRPC's own retries stop at 256 KiB and do not cover a stream under way.
-    ("grpc.enable_retries", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # To notice a server that has frozen or vanished.
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
-
-
-def route(session_id: str) -> tuple[tuple[str, str], ...]:
-    """Metadata that names the session, which proxies route by."""
-    return (("gradus-session", urllib.parse.quote(session_id[:128])),) if session_id else ()
 
 
 def _is_passing(error: GradusError) -> bool:
@@ -40,17 +24,28 @@ def _is_passing(error: GradusError) -> bool:
 
 
 class Connection:
-    def __init__(self, address: str, connect_timeout: float, retry_timeout: float) -> None:
-        loopback = address.startswith(("127.", "localhost:", "[::1]"))
-        options = _CHANNEL_OPTIONS + ([("grpc.enable_http_proxy", 0)] if loopback else [])
-        self.address = address
-        self.channel = grpc.insecure_channel(address, options)
-        self.stub: Any = service_pb2_grpc.OptimizerServiceStub(self.channel)
-        self.analysis: Any = service_pb2_grpc.AnalysisServiceStub(self.channel)
+    def __init__(self, route: Route, connect_timeout: float, retry_timeout: float) -> None:
+        self.address = route.address
+        self.channel = route.open()
+        stubs: Any = service_pb2_grpc
+        self.stub = stubs.OptimizerServiceStub(self.channel)
+        self.analysis = stubs.AnalysisServiceStub(self.channel)
+        # Its requests are bytes that `_frames` has encoded, and its replies are decoded there.
+        self.stream_steps: Any = self.channel.stream_stream(
+            "/gradus.v1.OptimizerService/StreamSteps"
+        )
+        token = urllib.parse.quote((route.token or "").strip(), safe="+/=")
+        self._credentials = (("authorization", f"Bearer {token}"),) if token else ()
         self._connect_timeout = connect_timeout
         self._retry_timeout = retry_timeout
         self._answered = False
         self._closed = False
+
+    def metadata(self, session_id: str | None = None) -> tuple[tuple[str, str], ...]:
+        """The token, and the session's id, which proxies route by."""
+        if not session_id:
+            return self._credentials
+        return (*self._credentials, ("gradus-session", urllib.parse.quote(session_id[:128])))
 
     def close(self) -> None:
         self._closed = True
@@ -68,6 +63,8 @@ class Connection:
                 result = attempt()
             except grpc.RpcError as failure:
                 error = from_rpc(failure)
+            except Unavailable as failure:
+                error = failure
             else:
                 self._answered = True
                 return result
@@ -90,4 +87,4 @@ class Connection:
 
     def unary(self, method: str, request: object, session_id: str = "") -> Any:
         call = getattr(self.stub, method)
-        return self.retry(lambda: call(request, metadata=route(session_id)))
+        return self.retry(lambda: call(request, metadata=self.metadata(session_id)))

@@ -4,6 +4,8 @@ from typing import cast
 
 import grpc
 
+from gradus.v1 import step_pb2
+
 
 class GradusError(Exception):
     """A call failed. The message is the server's.
@@ -65,6 +67,18 @@ class DataLoss(GradusError):
     code = grpc.StatusCode.DATA_LOSS
 
 
+class NoQuorum(GradusError, TimeoutError):
+    """A round timed out. The contribution is kept: tell it again to go on waiting."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+class Unauthenticated(GradusError):
+    """The server wants a token, or does not know this one."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
 class Unavailable(GradusError, ConnectionError):
     """The server stayed out of reach. The call may have been applied; repeating it is harmless."""
 
@@ -74,12 +88,20 @@ class Unavailable(GradusError, ConnectionError):
 _BY_CODE = {kind.code: kind for kind in GradusError.__subclasses__()}
 
 
+def _make(code: grpc.StatusCode, message: str, reason: str, expected_step: int) -> GradusError:
+    kind = _BY_CODE.get(code, GradusError)
+    error = (GradusError if kind is NoQuorum and not reason else kind)(message)
+    error.code, error.reason, error.expected_step = code, reason, expected_step or None
+    return error
+
+
 def from_rpc(failure: grpc.RpcError) -> GradusError:
     call = cast(grpc.Call, failure)
     trailers = dict(cast("list[tuple[str, str]]", call.trailing_metadata() or []))
-    error = _BY_CODE.get(call.code(), GradusError)(call.details())
-    error.code = call.code()
-    error.reason = trailers.get("gradus-reason", "")
-    if "gradus-expected-step" in trailers:
-        error.expected_step = int(trailers["gradus-expected-step"])
-    return error
+    expected_step = int(trailers.get("gradus-expected-step", 0))
+    return _make(call.code(), call.details(), trailers.get("gradus-reason", ""), expected_step)
+
+
+def from_batch(error: step_pb2.BatchStepResponse.Error) -> GradusError:
+    code = next(code for code in grpc.StatusCode if code.value[0] == error.code)
+    return _make(code, error.message, error.reason, error.expected_step)

@@ -6,7 +6,7 @@ import datetime
 from gradus._errors import GradusError
 from gradus._session import Session
 
-# They are durable, to ride out a restart of the server. This removes those whose process was killed.
+# They are durable, to ride out a server restart. This removes those whose process was killed.
 TTL = datetime.timedelta(days=7)
 
 

@@ -5,14 +5,24 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
+from google.protobuf.duration_pb2 import Duration
 
 from gradus._chunks import Array, as_real
 from gradus._errors import InvalidArgument
 from gradus.v1 import method_pb2, session_pb2
 
-_STOP_RULES = tuple(session_pb2.StopRules.DESCRIPTOR.fields_by_name)
-_BOUNDS = ("lower", "upper")
+# Where in a SessionSpec each setting goes, other than the hyperparameters.
+_PATHS = {
+    **{name: f"stop.{name}" for name in session_pb2.StopRules.DESCRIPTOR.fields_by_name},
+    **{name: f"clipping.{name}" for name in ("max_norm", "max_value")},
+    **{name: f"bounds.{name}" for name in ("lower", "upper")},
+    **{name: name for name in ("ttl", "schedule", "groups", "row_size")},
+    "workers": "workers.count",
+    "quorum": "workers.rounds.quorum",
+    "round_timeout": "workers.rounds.timeout",
+    "asynchronous": "workers.asynchronous",
+    "max_staleness": "workers.asynchronous.max_staleness",
+}
 
 
 def hyperparameter_names(method: str) -> list[str]:
@@ -35,41 +45,57 @@ def bound(value: Any, name: str, shape: tuple[int, ...]) -> Array:
         raise InvalidArgument(f"{name} has shape {side.shape}; the point has {shape}") from None
 
 
-def _set(message: Message, name: str, value: object) -> None:
+def _plain(value: Any) -> Any:
+    """In the types that a message's constructor takes."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
     plain = value.item() if isinstance(value, np.generic) else value
-    if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53:
-        plain = int(plain)  # As in max_steps=1e4.
-    try:
-        setattr(message, name, plain)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgument(f"{name} cannot be {value!r}: {error}") from None
+    # As in max_steps=1e4.
+    return (
+        int(plain)
+        if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53
+        else plain
+    )
+
+
+def _field(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    if name in ("lower", "upper"):
+        return {"values": bound(value, name, shape).tolist()}
+    if name in ("ttl", "round_timeout"):
+        duration = Duration()
+        duration.FromTimedelta(
+            value if isinstance(value, datetime.timedelta) else datetime.timedelta(seconds=value)
+        )
+        return duration
+    if name == "asynchronous":
+        return {} if value else None
+    return _plain(value)
 
 
 def build(
     method: str, settings: Mapping[str, Any], shape: tuple[int, ...]
 ) -> tuple[session_pb2.SessionSpec, list[str]]:
     """The spec, and the path in it of each setting. One that is None is left unset."""
-    names = hyperparameter_names(method)
+    paths = {name: f"method.{method}.{name}" for name in hyperparameter_names(method)} | _PATHS
     spec = session_pb2.SessionSpec()
-    table = getattr(spec.method, method)
-    table.SetInParent()
-    paths = []
+    getattr(spec.method, method).SetInParent()
     for name, value in settings.items():
-        if name in names or name in _STOP_RULES:
-            paths.append(f"method.{method}.{name}" if name in names else f"stop.{name}")
-            if value is not None:
-                _set(table if name in names else spec.stop, name, value)
-        elif name in _BOUNDS:
-            paths.append(f"bounds.{name}")
-            if value is not None:
-                getattr(spec.bounds, name).values.extend(bound(value, name, shape))
-        elif name == "ttl":
-            paths.append(name)
-            if isinstance(value, datetime.timedelta):
-                spec.ttl.FromTimedelta(value)
-            elif value is not None:
-                spec.ttl.FromMicroseconds(round(value * 1e6))
-        else:
-            known = ", ".join([*names, *_STOP_RULES, *_BOUNDS, "ttl"])
-            raise InvalidArgument(f"{method} has no setting {name!r}; it has: {known}")
-    return spec, paths
+        if name not in paths:
+            raise InvalidArgument(f"{method} has no setting {name!r}; it has: {', '.join(paths)}")
+        try:
+            nested = None if value is None else _field(name, value, shape)
+            if nested is None:
+                continue
+            for key in reversed(paths[name].split(".")):
+                nested = {key: nested}
+            part = session_pb2.SessionSpec(**nested)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"{name} cannot be {value!r:.200}: {error}") from None
+        if len({spec.workers.WhichOneof("mode"), part.workers.WhichOneof("mode")} - {None}) > 1:
+            raise InvalidArgument(
+                "workers are either asynchronous or in rounds; these settings mix the two"
+            )
+        spec.MergeFrom(part)
+    return spec, [paths[name] for name in settings]

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from gradus._connection import Connection, route
+from gradus import _frames
+from gradus._connection import Connection
 from gradus.v1 import step_pb2
 
 
@@ -19,15 +20,15 @@ class StepStream:
     """It ends when closed or dropped."""
 
     def __init__(self, connection: Connection, session_id: str) -> None:
-        self._outbox: queue.SimpleQueue[Iterable[step_pb2.StepRequest] | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         requests = itertools.chain.from_iterable(iter(self._outbox.get, None))
-        self._call = connection.stub.StreamSteps(requests, metadata=route(session_id))
+        self._call = connection.stream_steps(requests, metadata=connection.metadata(session_id))
         self.close = weakref.finalize(self, _hang_up, self._call, self._outbox)
 
-    def send(self, messages: Iterable[step_pb2.StepRequest]) -> None:
+    def send(self, messages: Iterable[bytes]) -> None:
         """gRPC's own thread draws on `messages`, so a chunk is made only when it can be sent."""
         self._outbox.put(messages)
 
-    def receive(self) -> step_pb2.StepResponse:
-        response: step_pb2.StepResponse = next(self._call)
-        return response
+    def receive(self) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
+        """A message, and the `raw` of its point."""
+        return _frames.decode(next(self._call))

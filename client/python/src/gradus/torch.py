@@ -2,50 +2,29 @@
 
 import uuid
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 import numpy as np
 import torch
 
 from gradus import _scratch, _spec
-from gradus._chunks import Array
+from gradus import _torch_groups as groups
 from gradus._client import Client
-from gradus._errors import FailedPrecondition, InvalidArgument
+from gradus._errors import Aborted, InvalidArgument
 from gradus._session import Session
-
-# torch's names for hyperparameters, which its schedulers look for in a parameter group.
-_TORCH_NAMES = {"learning_rate": "lr", "epsilon": "eps"}
-
-
-def _from_torch(settings: dict[str, Any]) -> dict[str, Any]:
-    ours = {theirs: name for name, theirs in _TORCH_NAMES.items()}
-    ours |= {"alpha": "decay", "rho": "decay"}
-    renamed = {ours.get(name, name): value for name, value in settings.items()}
-    if "betas" in renamed:
-        renamed["beta1"], renamed["beta2"] = renamed.pop("betas")
-    return {
-        k: v.item() if isinstance(v, torch.Tensor) and v.ndim == 0 else v
-        for k, v in renamed.items()
-    }
-
-
-def _to_torch(hyperparameters: dict[str, Any]) -> dict[str, Any]:
-    renamed = {_TORCH_NAMES.get(name, name): value for name, value in hyperparameters.items()}
-    if "beta1" in renamed:
-        renamed["betas"] = renamed.pop("beta1"), renamed.pop("beta2")
-    return renamed
 
 
 class Optimizer(torch.optim.Optimizer):
     """Use it as any torch optimiser; momentum and nesterov take torch's form.
 
-    `settings` are those of `Client.create`, or torch's lr, betas, eps, alpha and rho. With
+    `settings` are those of `Client.create`, or torch's lr, betas, eps, alpha and rho. Parameter
+    groups may differ in lr and weight_decay, and one with "frozen": True does not move. With
     `session_id`, a rerun of the script puts the session's point into the parameters and carries on
     from `session.progress.steps`. Without it, the session goes when this object does.
 
-    The server owns the point, so changing a parameter between steps is an error. Methods with a line
-    search need `step(closure)`, and leave a trial point in the parameters until they stop.
+    The server owns the point, so changing a parameter between steps is an error. A method with a
+    line search needs `step(closure)`, and leaves a trial point in the parameters until it stops.
     """
 
     def __init__(
@@ -63,40 +42,50 @@ class Optimizer(torch.optim.Optimizer):
         self._client = client or Client()
         self._session: Session | None = None
         self._discard: Callable[[], object] = lambda: None
-        self._settings = _from_torch(settings)
+        self._in_force: dict[str, Any] = {}  # The settings that the server is known to have.
+        self._settings = groups.from_torch(settings)
+        if self._settings.keys() & {"schedule", "groups"}:
+            raise InvalidArgument(
+                "use torch's schedulers and parameter groups, not schedule or groups"
+            )
+        of_create = ("dtype", "wire_dtype", "ephemeral", "worker")
+        _spec.build(method, {name: None for name in self._settings if name not in of_create}, ())
 
         table = next(m for m in self._client.server_info().methods if m.name == method)
         values = {
             h.name: h.default_value for h in table.hyperparameters if h.HasField("default_value")
         }
-        if "torch_form" in self._names:
-            self._settings.setdefault("torch_form", True)
-        given = {name: self._settings.pop(name) for name in self._names if name in self._settings}
-        _spec.build(
-            method, {k: None for k in self._settings if k not in ("dtype", "ephemeral")}, ()
-        )
-        super().__init__(params, _to_torch(values | given))
+        if "torch_form" in values:
+            values["torch_form"] = True
+        values |= {name: self._settings.pop(name) for name in self._names if name in self._settings}
+        super().__init__(params, groups.to_torch(values))
         if session_id is not None:
-            self._write(self._point(self.session))
+            self._take_point(self.session)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if self.param_groups:
-            raise InvalidArgument("one optimiser takes one parameter group; make one for each")
+        if self._session is not None:
+            raise InvalidArgument(
+                'a session cannot grow; give the group at the start, with "frozen": True'
+            )
         super().add_param_group(param_group)
 
     @property
     def session(self) -> Session:
         """The session. An unnamed one starts on first use, from the parameters as they are then."""
-        if self._session is None:
-            named = self._session_id is not None
-            settings = ({} if named else {"ttl": _scratch.TTL}) | self._settings | self._wanted()
-            start = self._flat(self._parameters())
-            return self._attach(
-                self._client.create(
-                    start, self._method, session_id=self._session_id, resume=named, **settings
-                )
-            )
-        return self._session
+        if self._session is not None:
+            return self._session
+        named = self._session_id is not None
+        wanted = groups.settings_of(self.param_groups, self._names)[0]
+        session = self._client.create(
+            groups.point(self.param_groups),
+            self._method,
+            session_id=self._session_id,
+            resume=named,
+            **({} if named else {"ttl": _scratch.TTL}) | self._settings | wanted,
+        )
+        # Unless a scheduler has updated the session in an earlier run.
+        self._in_force = wanted if session.describe().revision == session.progress.steps else {}
+        return self._attach(session)
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -106,20 +95,26 @@ class Optimizer(torch.optim.Optimizer):
         """One evaluation, told to the server; the parameters become its next query."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        gradient = self._flat(self._gradients())
+        gradient = groups.gradient(self.param_groups)
         session = self.session
-        self._check_unmoved(session.ask())
+        groups.check_unmoved(self.param_groups, session.ask())
 
-        wanted = self._wanted()
-        # A scheduler's rate rides with the step; any other change is an update.
-        rate = None if "hyper_learning_rate" in wanted else wanted.pop("learning_rate", None)
-        changed = {name: value for name, value in wanted.items() if value != self._in_force[name]}
-        if changed:
+        wanted, rates = groups.settings_of(self.param_groups, self._names)
+        if rates is not None:  # A scheduler's rates ride with the step; other changes are updates.
+            del wanted["learning_rate"]
+        if changed := {k: v for k, v in wanted.items() if self._in_force.get(k) != v}:
             session.update(**changed)
             self._in_force |= changed
-        value = loss.item() if isinstance(loss, torch.Tensor) else loss
-        session.tell(gradient, value, learning_rate=rate)
-        self._write(self._point(session))
+        try:
+            session.tell(
+                gradient,
+                loss.item() if isinstance(loss, torch.Tensor) else loss,
+                learning_rate=rates,
+            )
+        except Aborted:
+            self._take_point(session)  # A worker that was left behind can go on from here.
+            raise
+        self._take_point(session)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -134,7 +129,7 @@ class Optimizer(torch.optim.Optimizer):
         export = state_dict["gradus"].cpu().numpy().tobytes()
         loaded = self._client.import_session(export, f"loading-{uuid.uuid4().hex}")
         try:
-            size = sum(parameter.numel() for parameter in self._parameters())
+            size = sum(parameter.numel() for parameter in groups.parameters(self.param_groups))
             if (loaded.method, loaded.size) != (self._method, size):
                 raise InvalidArgument(
                     f"the state_dict is for {loaded.method} on {loaded.size} parameters, "
@@ -145,62 +140,18 @@ class Optimizer(torch.optim.Optimizer):
             if self._session_id is not None:
                 self.session.delete()
             ttl = self._settings.get("ttl", _scratch.TTL if self._session_id is None else None)
-            self._write(self._point(self._attach(loaded.fork(self._session_id, ttl=ttl))))
+            copy = loaded.fork(self._session_id, ttl=ttl)
         finally:
             _scratch.discard(loaded)
+        self._in_force = {}
+        options = {name: self._settings.get(name) for name in ("worker", "wire_dtype")}
+        self._take_point(self._attach(self._client.open(copy.id, **options)))
 
     def _attach(self, session: Session) -> Session:
         self._session = session
-        table = getattr(session.describe().spec.method, self._method)
-        self._in_force = {name: getattr(table, name) for name in self._names}
         if self._session_id is None:
             self._discard = weakref.finalize(self, _scratch.discard, session)
         return session
 
-    def _wanted(self) -> dict[str, Any]:
-        """The hyperparameters as the group has them now."""
-        group = _from_torch({k: v for k, v in self.param_groups[0].items() if k != "params"})
-        if group.get("weight_decay") and "weight_decay" not in self._names:
-            raise InvalidArgument(f"{self._method} cannot honour weight_decay")
-        return {name: group[name] for name in self._names if name in group}
-
-    def _parameters(self) -> list[torch.Tensor]:
-        return list(self.param_groups[0]["params"])
-
-    def _gradients(self) -> Iterator[torch.Tensor]:
-        for index, parameter in enumerate(self._parameters()):
-            if parameter.grad is None:
-                raise InvalidArgument(
-                    f"parameter {index}, of shape {tuple(parameter.shape)}, has no .grad: call "
-                    "backward() first, and leave frozen or unused parameters out of the optimiser"
-                )
-            yield parameter.grad.to_dense()
-
-    def _flat(self, tensors: Iterable[torch.Tensor]) -> Array:
-        if any(parameter.is_complex() for parameter in self._parameters()):
-            raise InvalidArgument("complex parameters are not supported; use torch.view_as_real")
-        wide = any(parameter.dtype == torch.float64 for parameter in self._parameters())
-        dtype = torch.float64 if wide else torch.float32
-        return torch.cat([t.detach().to("cpu", dtype).reshape(-1) for t in tensors]).numpy()
-
-    @staticmethod
-    def _point(session: Session) -> Array:
-        return session.ask() if session.running else session.solution()
-
-    def _pieces(self, point: Array) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        parameters = self._parameters()
-        pieces = torch.tensor(point).split([parameter.numel() for parameter in parameters])
-        for parameter, piece in zip(parameters, pieces, strict=True):
-            yield parameter.detach(), piece.reshape(parameter.shape).to(parameter)
-
-    def _write(self, point: Array) -> None:
-        for parameter, piece in self._pieces(point):
-            parameter.copy_(piece)
-
-    def _check_unmoved(self, point: Array) -> None:
-        for index, (parameter, piece) in enumerate(self._pieces(point)):
-            if not torch.equal(parameter, piece):
-                raise FailedPrecondition(
-                    f"parameter {index} was changed outside the optimiser, so its gradient is not "
-                    "of the server's point; load the matching state_dict, or use lower and upper"
-                )
+    def _take_point(self, session: Session) -> None:
+        groups.write(self.param_groups, session.ask() if session.running else session.solution())

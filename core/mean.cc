@@ -1,0 +1,41 @@
+#include "gradus/core/mean.h"
+
+#include <algorithm>
+
+#include "gradus/core/search/algebra.h"
+
+namespace gradus::core {
+
+Evaluation Mean(std::span<const WeightedEvaluation> parts) {
+  if (std::ranges::any_of(parts, [](const auto& part) { return part.evaluation.failed; }))
+    return {.failed = true};
+  Evaluation mean = parts[0].evaluation;
+  size_t size = mean.gradient.size();
+  if (mean.rows) {
+    for (const auto& part : parts.subspan(1)) size += part.evaluation.gradient.size();
+    mean.rows->clear();
+  }
+
+  Vector sum = Vector::Filled(DataType::kFloat64, size, 0);
+  double total_weight = 0;
+  double total_value = 0;
+  size_t offset = 0;
+  for (const auto& [evaluation, weight] : parts) {
+    // Rows are laid end to end, and the step sums those that repeat.
+    Vector place = sum.Slice(offset, evaluation.gradient.size());
+    AddScaled(place, weight, evaluation.gradient);
+    if (mean.rows && evaluation.rows) {
+      mean.rows->insert(mean.rows->end(), evaluation.rows->begin(), evaluation.rows->end());
+      offset += place.size();
+    }
+    total_weight += weight;
+    total_value += weight * evaluation.value.value_or(0);
+    if (!evaluation.value) mean.value.reset();
+  }
+  for (double& entry : sum.mutable_values<double>()) entry /= total_weight;
+  mean.gradient = sum.As(mean.gradient.type());
+  if (mean.value) mean.value = total_value / total_weight;
+  return mean;
+}
+
+}  // namespace gradus::core

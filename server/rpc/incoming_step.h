@@ -1,0 +1,54 @@
+#pragma once
+
+#include "gradus/server/rpc/handlers.h"
+#include "gradus/server/rpc/vectors.h"
+
+namespace gradus::rpc {
+
+// The session that a call steps, with what cannot change while it has this uid.
+struct Target {
+  session::SessionTable::Handle session;
+  std::string id;
+  std::string uid;
+  size_t dimension = 0;
+  size_t row_size = 0;
+  core::DataType type = core::DataType::kFloat64;
+  bool has_rounds = false;
+};
+
+absl::StatusOr<Target> FindTarget(const Call& call, const v1::StepRequest& request);
+
+// One step, from its messages to a Contribution. A large one is counted against the budget for
+// transfers, gradient and reply alike, for as long as this lives.
+class IncomingStep {
+ public:
+  IncomingStep(const Call& call, const Target& target, const v1::StepRequest& first);
+
+  // For each message in turn, `first` included. `raw` stands in for the gradient's own.
+  absl::Status Add(const v1::StepRequest& request, std::span<const std::string_view> raw);
+  absl::Status Add(const v1::StepRequest& request);
+  bool wants_more() const { return gradient_.wants_more(); }
+  absl::StatusOr<session::Contribution> Finish();
+
+  WireFormat reply_format() const { return reply_format_; }
+  size_t reply_bytes() const { return reply_size_ * WidthOf(reply_format_); }
+
+ private:
+  absl::Status CheckLater(const v1::StepRequest& request) const;
+
+  const Target& target_;
+  session::Contribution contribution_;
+  const size_t gradient_size_;
+  const size_t reply_size_;
+  WireFormat reply_format_;
+  VectorAssembler gradient_;
+  session::MemoryBudget::Share memory_;
+  bool begun_ = false;
+};
+
+// All of the response but the point.
+void ToProto(const session::StepResult& result, v1::StepResponse& response);
+// The same with the point.
+void ToProto(const session::StepResult& result, WireFormat format, v1::StepResponse& response);
+
+}  // namespace gradus::rpc

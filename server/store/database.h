@@ -1,0 +1,88 @@
+// The seam between the store and SQLite or PostgreSQL. The store's SQL is what both understand.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "gradus/core/error.h"
+
+namespace gradus::store {
+
+// Of the tables, in either database.
+inline constexpr uint64_t kStoreVersion = 1;
+
+// A write that ends with this may or may not have been committed.
+inline constexpr core::Reason kStoreFailed{absl::StatusCode::kUnavailable, "STORE_FAILED"};
+
+// A connection. One thread at a time.
+class Sql {
+ public:
+  // Text is bound as bytes: ids compare byte by byte, and nothing is converted.
+  using Parameter = std::variant<int64_t, uint64_t, std::optional<int64_t>, std::string_view>;
+  using Parameters = std::initializer_list<Parameter>;
+
+  class Row {
+   public:
+    virtual std::optional<int64_t> Optional(int column) const = 0;
+    virtual std::string Bytes(int column) const = 0;
+    uint64_t Unsigned(int column) const { return Optional(column).value_or(0); }
+
+   protected:
+    ~Row() = default;
+  };
+  using Visitor = absl::FunctionRef<void(const Row&)>;
+
+  virtual ~Sql() = default;
+
+  // Runs one statement, a literal with parameters $1, $2, ..., and shows each row to `visit`.
+  virtual absl::Status Query(const char* sql, Parameters parameters, Visitor visit) = 0;
+  // Whether the latest statement wrote a row.
+  virtual bool changed() const = 0;
+
+  absl::Status Run(const char* sql, Parameters parameters = {}) {
+    return Query(sql, parameters, [](const Row& /*row*/) {});
+  }
+  // The first column of the last row, or 0.
+  absl::StatusOr<uint64_t> Number(const char* sql, Parameters parameters = {}) {
+    uint64_t number = 0;
+    GRADUS_RETURN_IF_ERROR(
+        Query(sql, parameters, [&](const Row& row) { number = row.Unsigned(0); }));
+    return number;
+  }
+};
+
+// A database with the store's tables in it. Any thread may call.
+class Database {
+ public:
+  using Job = absl::FunctionRef<absl::Status(Sql&)>;
+
+  virtual ~Database() = default;
+
+  // Runs `job` as a transaction. OK once its writes are on disk; if it fails, they are undone.
+  virtual absl::Status Write(Job job) = 0;
+  // Runs `job` outside any transaction, so it sees only what is committed.
+  virtual absl::Status Read(Job job) = 0;
+  // Hands free space back to the file system, if the database does not see to that itself.
+  virtual absl::Status Shrink() = 0;
+  // Whether other servers may be writing here too.
+  virtual bool shared() const = 0;
+
+  absl::StatusOr<uint64_t> ReadNumber(const char* sql, Sql::Parameters parameters = {}) {
+    absl::StatusOr<uint64_t> number;
+    GRADUS_RETURN_IF_ERROR(Read(
+        [&](Sql& connection) { return (number = connection.Number(sql, parameters)).status(); }));
+    return number;
+  }
+};
+
+// The statements that make the tables, given the database's name for a column of bytes.
+std::string Tables(std::string_view bytes_type);
+
+absl::Status CheckStoreVersion(uint64_t version, std::string_view place);
+
+}  // namespace gradus::store

@@ -1,0 +1,142 @@
+#include "gradus/server/store/postgres/connection.h"
+
+#include <endian.h>
+#include <libpq-fe.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+namespace gradus::store {
+namespace {
+
+// A replica that freezes in mid-transaction holds a session's row until the first time-out ends it.
+// remote_apply is the one setting of synchronous_commit that promises more than `on`.
+constexpr const char* kSessionSettings = R"(
+  SET search_path = gradus;
+  SET idle_in_transaction_session_timeout = '3s';
+  SET lock_timeout = '10s';
+  SET client_min_messages = error;
+  SET default_transaction_isolation = 'read committed';
+  SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') != 'remote_apply';
+)";
+
+// Of silence, after which the server is taken to have frozen.
+constexpr int kPatienceMs = 15'000;
+
+class PostgresRow final : public Sql::Row {
+ public:
+  PostgresRow(const PGresult* result, int row) : result_(result), row_(row) {}
+
+  std::optional<int64_t> Optional(int column) const override {
+    uint64_t big_endian = 0;
+    if (PQgetlength(result_, row_, column) != sizeof big_endian) return std::nullopt;
+    std::memcpy(&big_endian, PQgetvalue(result_, row_, column), sizeof big_endian);
+    return be64toh(big_endian);
+  }
+  std::string Bytes(int column) const override {
+    return {PQgetvalue(result_, row_, column),
+            static_cast<size_t>(PQgetlength(result_, row_, column))};
+  }
+
+ private:
+  const PGresult* result_;
+  int row_;
+};
+
+// Parameters in libpq's binary form.
+struct Bindings {
+  static constexpr size_t kMost = 8;
+  static constexpr Oid kBytea = 17;
+  static constexpr Oid kBigint = 20;
+
+  void operator()(uint64_t value) { (*this)(std::optional<int64_t>(value)); }
+  void operator()(int64_t value) { (*this)(std::optional<int64_t>(value)); }
+  void operator()(std::optional<int64_t> value) {
+    numbers[count] = htobe64(value.value_or(0));
+    Add(kBigint, value ? reinterpret_cast<const char*>(&numbers[count]) : nullptr,
+        sizeof(uint64_t));
+  }
+  void operator()(std::string_view bytes) {
+    Add(kBytea, bytes.empty() ? "" : bytes.data(), bytes.size());
+  }
+
+  void Add(Oid type, const char* value, size_t length) {
+    types[count] = type;
+    values[count] = value;
+    lengths[count] = static_cast<int>(length);
+    formats[count++] = 1;
+  }
+
+  int count = 0;
+  std::array<uint64_t, kMost> numbers{};
+  std::array<Oid, kMost> types{};
+  std::array<const char*, kMost> values{};
+  std::array<int, kMost> lengths{};
+  std::array<int, kMost> formats{};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& url) {
+  // libpq quotes a URL that it cannot parse, password and all.
+  PQconninfoOption* parsed = PQconninfoParse(url.c_str(), nullptr);
+  if (parsed == nullptr)
+    return absl::InvalidArgumentError("--postgres is not a PostgreSQL URL or connection string");
+  PQconninfoFree(parsed);
+
+  // The URL comes last, so it can override the others.
+  const std::array<const char*, 6> keys{"connect_timeout", "tcp_user_timeout", "application_name",
+                                        "target_session_attrs", "dbname"};
+  const std::array<const char*, 6> values{"5", "15000", "gradus", "read-write", url.c_str()};
+  std::unique_ptr<Postgres> connection(
+      new Postgres(PQconnectdbParams(keys.data(), values.data(), 1)));
+  if (PQstatus(connection->connection_) != CONNECTION_OK) return connection->Failure();
+  PQsetNoticeProcessor(
+      connection->connection_, [](void* /*unused*/, const char* /*notice*/) {}, nullptr);
+  GRADUS_RETURN_IF_ERROR(connection->RunScript(kSessionSettings));
+  return connection;
+}
+
+Postgres::~Postgres() { PQfinish(connection_); }
+
+absl::Status Postgres::Query(const char* sql, Parameters parameters, Visitor visit) {
+  Bindings bound;
+  for (const Parameter& parameter : parameters) std::visit(bound, parameter);
+  return Await(
+      PQsendQueryParams(connection_, sql, bound.count, bound.types.data(), bound.values.data(),
+                        bound.lengths.data(), bound.formats.data(), 1) != 0,
+      visit);
+}
+
+absl::Status Postgres::RunScript(const std::string& sql) {
+  return Await(PQsendQuery(connection_, sql.c_str()) != 0, [](const Row& /*row*/) {});
+}
+
+absl::Status Postgres::Await(bool sent, Visitor visit) {
+  absl::Status status = sent ? absl::OkStatus() : Failure();
+  while (true) {
+    while (PQisBusy(connection_) != 0) {
+      pollfd readable{.fd = PQsocket(connection_), .events = POLLIN};
+      // libpq has no time-out for this. With the socket shut, it finds the connection broken.
+      if (poll(&readable, 1, kPatienceMs) == 0) shutdown(readable.fd, SHUT_RDWR);
+      if (PQconsumeInput(connection_) == 0) return Failure();
+    }
+    const std::unique_ptr<PGresult, void (*)(PGresult*)> result(PQgetResult(connection_), PQclear);
+    if (!result) return status;
+    if (PQresultStatus(result.get()) == PGRES_FATAL_ERROR) status.Update(Failure());
+    changed_ = std::strtoull(PQcmdTuples(result.get()), nullptr, 10) > 0;
+    for (int row = 0; row < PQntuples(result.get()); ++row) visit(PostgresRow(result.get(), row));
+  }
+}
+
+bool Postgres::reusable() const { return PQtransactionStatus(connection_) == PQTRANS_IDLE; }
+
+absl::Status Postgres::Failure() const {
+  const std::string message = PQerrorMessage(connection_);
+  return core::Error(kStoreFailed, "the store failed: {}", message.substr(0, message.find('\n')));
+}
+
+}  // namespace gradus::store

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "gradus/server/store/database.h"
+
+struct pg_conn;
+
+namespace gradus::store {
+
+// A connection to PostgreSQL, in the schema `gradus`, whose commits wait for the disk.
+class Postgres final : public Sql {
+ public:
+  static absl::StatusOr<std::unique_ptr<Postgres>> Connect(const std::string& url);
+  ~Postgres() override;
+
+  absl::Status Query(const char* sql, Parameters parameters, Visitor visit) override;
+  bool changed() const override { return changed_; }
+  absl::Status RunScript(const std::string& sql);
+
+  // Whether it is connected, and outside any transaction.
+  bool reusable() const;
+
+ private:
+  explicit Postgres(pg_conn* connection) : connection_(connection) {}
+  absl::Status Await(bool sent, Visitor visit);
+  absl::Status Failure() const;
+
+  pg_conn* const connection_;
+  bool changed_ = false;
+};
+
+}  // namespace gradus::store
