@@ -45,7 +45,9 @@ if(GRADUS_TESTS)
   add_subdirectory(tests)
 endif()
 
-install(TARGETS gradus gradus-server)
+install(TARGETS gradus gradus-server COMPONENT programs)
+install(FILES docker/gradus-server.service DESTINATION lib/systemd/system COMPONENT programs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME dev)
 install(TARGETS gradus_core gradus_proto gradus_client EXPORT gradus-targets)
 install(DIRECTORY core client ${GRADUS_INCLUDE_DIR}/gradus/v1 proto/gradus/v1
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gradus
@@ -69,3 +71,18 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gradus)
 install(EXPORT gradus-targets NAMESPACE gradus:: DESTINATION ${package_dir})
 install(FILES ${PROJECT_BINARY_DIR}/gradus-config.cmake
               ${PROJECT_BINARY_DIR}/gradus-config-version.cmake DESTINATION ${package_dir})
+
+# `ninja package` makes two Debian packages: gradus, the programs, and gradus-dev, the libraries.
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The Gradus maintainers")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEB_COMPONENT_INSTALL ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION science)
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_NAME gradus)
+  set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "libabsl-dev, libeigen3-dev, libfmt-dev, libgrpc++-dev, \
+libhwy-dev, libprotobuf-dev, libxxhash-dev, protobuf-compiler-grpc")
+  include(CPack)
+endif()

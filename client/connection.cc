@@ -17,10 +17,12 @@ namespace {
 
 constexpr const char* kReasonKey = "gradus-reason";
 
-// When a server dies behind a proxy, the call ends as CANCELLED or INTERNAL, with no reason.
+// When a server dies behind a proxy, the call ends as CANCELLED, INTERNAL or UNKNOWN, with no
+// reason.
 bool IsPassing(const absl::Status& status) {
   return absl::IsUnavailable(status) ||
-         ((absl::IsCancelled(status) || absl::IsInternal(status)) && ReasonOf(status).empty());
+         ((absl::IsCancelled(status) || absl::IsInternal(status) || absl::IsUnknown(status)) &&
+          ReasonOf(status).empty());
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ absl::StatusOr<std::vector<absl::Status>> BasicSession<Scalar>::TellAll(
     absl::Status outcome =
         internal::StatusOf(connection.stub().BatchStep(&context, request, &response), context);
     if (outcome.ok() && response.results_size() != request.steps_size())
-      return absl::UnknownError("the reply has the wrong number of results");
+      return absl::DataLossError("the reply has the wrong number of results");
     for (size_t i = 0; outcome.ok() && i < answers.size(); ++i) {
       statuses[i] = internal::StatusOf(response.results(static_cast<int>(i)).error());
       if (absl::IsUnavailable(statuses[i])) outcome = statuses[i];  // The others will be replays.

@@ -78,6 +78,8 @@ void Declare(CLI::App& app, Flags& flags) {
       ->check(from_one_to(INT32_MAX));
   app.add_option("--threads", flags.threads, "That a large step may use")->check(from_one_to(1024));
 
+  app.add_option("--health", flags.health,
+                 "Also answer health checks, and nothing else, without TLS at this HOST:PORT");
   app.add_option("--metrics", flags.metrics, "Serve Prometheus metrics at this HOST:PORT");
   app.add_option("--log-level", flags.log_level, "The least that is logged")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));

@@ -17,6 +17,7 @@ struct Flags {
   std::string tls_client_ca;
   std::string token_file;
   bool insecure = false;
+  std::string health;
   std::string metrics;
   std::string log_level = "info";
   std::string log_format = "text";

@@ -39,8 +39,13 @@ absl::StatusOr<rpc::Security> ReadSecurity(const Flags& flags) {
 
 // Tidies up and reports on health every second, until a signal comes; then drains.
 void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& server,
-               session::SessionTable& sessions, rpc::Metrics& metrics) {
+               rpc::Server* health, session::SessionTable& sessions, rpc::Metrics& metrics) {
   rpc::Metrics::Levels levels{.serving = true};
+  const auto report = [&] {
+    server.SetServing(levels.serving);
+    if (health != nullptr) health->SetServing(levels.serving);
+    metrics.Set(levels);
+  };
   const timespec second{.tv_sec = 1};
   do {
     const absl::Status store = sessions.Tidy();
@@ -48,14 +53,12 @@ void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& se
     if (!store.ok() && levels.serving) spdlog::error("not serving: {}", core::Message(store));
     levels = {store.ok(), store.ok() ? sessions.Count().value_or(levels.sessions) : levels.sessions,
               sessions.memory().used(), sessions.transfers().used(), server.open_calls()};
-    server.SetServing(levels.serving);
-    metrics.Set(levels);
+    report();
   } while (sigtimedwait(&stop_signals, nullptr, &second) < 0);
 
   spdlog::info("stopping");
   levels.serving = false;
-  server.SetServing(false);
-  metrics.Set(levels);
+  report();
   const timespec drain{.tv_sec = flags.drain_seconds};
   sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal cuts it short.
 }
@@ -91,12 +94,18 @@ absl::Status Serve(const Flags& flags) {
   session::SessionTable sessions(store, flags.limits);
   GRADUS_ASSIGN_OR_RETURN(auto server,
                           rpc::Server::Start(std::move(address), security, sessions, metrics));
+  std::unique_ptr<rpc::Server> health;
+  if (!flags.health.empty()) {
+    GRADUS_ASSIGN_OR_RETURN(rpc::Address probed,
+                            rpc::ClaimAddress(flags.health, /*public_allowed=*/true));
+    GRADUS_ASSIGN_OR_RETURN(health, rpc::Server::StartHealthOnly(std::move(probed)));
+  }
   spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
                core::SimdTarget(),
                store.shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
   spdlog::info("listening on {}", server->address());
 
-  Supervise(flags, stop_signals, *server, sessions, metrics);
+  Supervise(flags, stop_signals, *server, health.get(), sessions, metrics);
   server.reset();
   if (sessions.Count().ok()) sessions.SnapshotAll();  // Or each session would wait for the store.
   spdlog::info("stopped");

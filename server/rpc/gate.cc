@@ -30,7 +30,11 @@ absl::Status Gate::Admit(grpc::ServerContext& context, Handler handler) {
         core::kOverLimit,
         "the server has {} calls and streams open, which is its limit (--max-streams)", limit);
   }
-  return handler({sessions_, metrics_, context, *std::move(tenant)});
+  try {
+    return handler({sessions_, metrics_, context, *std::move(tenant)});
+  } catch (const std::bad_alloc&) {
+    return core::Error(core::kOverLimit, "the server is out of memory");
+  }
 }
 
 }  // namespace gradus::rpc

@@ -1,6 +1,7 @@
 #include "gradus/server/rpc/server.h"
 
 #include <grpc/support/log.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <spdlog/spdlog.h>
@@ -38,23 +39,49 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const Security& security) {
   return grpc::SslServerCredentials(options);
 }
 
+struct Services {
+  Gate gate;
+  OptimizerService optimizer{gate};
+  AnalysisService analysis{gate};
+  ReflectionService reflection{gate};
+};
+
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Address address, const Security& security, session::SessionTable& sessions,
-             Metrics& metrics)
-      : address_(std::move(address)), gate_(sessions, metrics, security.tokens) {
+  // Without `services`, there is only health.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Security& security,
+                                                       const session::Limits& limits,
+                                                       std::unique_ptr<Services> services) {
+    gpr_set_log_function(
+        [](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
+    grpc::EnableDefaultHealthCheckService(true);
+    auto self = std::make_unique<GrpcServer>();
+    self->address_ = std::move(address);
+    self->services_ = std::move(services);
+
     grpc::ServerBuilder builder;
-    ConfigureTransport(builder, sessions.limits());
+    ConfigureTransport(builder, limits);
     int port = 0;
-    builder.AddListeningPort(address_.ToString(), Credentials(security), &port);
-    builder.RegisterService(&optimizer_).RegisterService(&analysis_).RegisterService(&reflection_);
-    server_ = builder.BuildAndStart();
-    if (!server_) return;
-    if (address_.port) address_.port = port;
+    builder.AddListeningPort(self->address(), Credentials(security), &port);
+    if (Services* all = self->services_.get()) {
+      builder.RegisterService(&all->optimizer)
+          .RegisterService(&all->analysis)
+          .RegisterService(&all->reflection);
+    } else {
+      builder.RegisterCallbackGenericService(&self->unimplemented_);
+    }
+    self->server_ = builder.BuildAndStart();
+    if (!self->server_) {
+      return absl::UnavailableError(
+          fmt::format("cannot listen on {}{}; --log-level debug shows why", self->address(),
+                      security.certificate.empty() ? "" : " with this certificate and key"));
+    }
+    if (self->address_.port) self->address_.port = port;
     for (const char* name :
          {v1::OptimizerService::service_full_name(), v1::AnalysisService::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(name, true);
+      self->server_->GetHealthCheckService()->SetServingStatus(name, true);
     }
+    return self;
   }
 
   ~GrpcServer() override {
@@ -64,9 +91,8 @@ class GrpcServer final : public Server {
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
   }
 
-  bool started() const { return server_ != nullptr; }
   std::string address() const override { return address_.ToString(); }
-  size_t open_calls() const override { return gate_.open_calls(); }
+  size_t open_calls() const override { return services_ ? services_->gate.open_calls() : 0; }
   void SetServing(bool serving) override {
     if (std::exchange(serving_, serving) != serving)
       server_->GetHealthCheckService()->SetServingStatus(serving);
@@ -74,10 +100,8 @@ class GrpcServer final : public Server {
 
  private:
   Address address_;
-  Gate gate_;
-  OptimizerService optimizer_{gate_};
-  AnalysisService analysis_{gate_};
-  ReflectionService reflection_{gate_};
+  std::unique_ptr<Services> services_;
+  grpc::CallbackGenericService unimplemented_;  // gRPC will not start with no service at all.
   bool serving_ = true;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -87,13 +111,12 @@ class GrpcServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Security& security,
                                                       session::SessionTable& sessions,
                                                       Metrics& metrics) {
-  gpr_set_log_function([](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
-  grpc::EnableDefaultHealthCheckService(true);
-  auto server = std::make_unique<GrpcServer>(std::move(address), security, sessions, metrics);
-  if (server->started()) return server;
-  return absl::UnavailableError(
-      fmt::format("cannot listen on {}{}; --log-level debug shows why", server->address(),
-                  security.certificate.empty() ? "" : " with this certificate and key"));
+  std::unique_ptr<Services> services(new Services{{sessions, metrics, security.tokens}});
+  return GrpcServer::Start(std::move(address), security, sessions.limits(), std::move(services));
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::StartHealthOnly(Address address) {
+  return GrpcServer::Start(std::move(address), {}, {.max_message_bytes = 1024}, nullptr);
 }
 
 }  // namespace gradus::rpc

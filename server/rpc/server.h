@@ -25,6 +25,8 @@ class Server {
   static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Security& security,
                                                        session::SessionTable& sessions,
                                                        Metrics& metrics);
+  // One that answers only health checks, without TLS, for probes that have no certificate.
+  static absl::StatusOr<std::unique_ptr<Server>> StartHealthOnly(Address address);
   virtual ~Server() = default;
 
   // With the port that was chosen, if 0 was asked for.

@@ -73,8 +73,9 @@ absl::Status VectorAssembler::Add(const v1::Vector& chunk, std::span<const std::
   const size_t width = WidthOf(format_);
   const size_t size = size_ + chunk.values().size() + raw_bytes / width;
   if (size > most_) {
-    return core::Error(too_long_, "{} has {}{} values; the most it can have is {}", field_,
-                       chunk.more() ? "over " : "", size, most_);
+    return core::Error(too_long_, "{} has {}{} values; the most it can have is {}{}", field_,
+                       chunk.more() ? "over " : "", size, most_,
+                       too_long_.code == core::kOverLimit.code ? " (--max-dimension)" : "");
   }
   if (size > storage_.size()) {
     const size_t room = expect_all_ ? most_ : std::min(most_, chunk.more() ? 2 * size : size);

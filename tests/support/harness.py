@@ -1,10 +1,11 @@
-"""The real binaries, for tests and benchmarks. GRADUS_BUILD picks the build; the default is release."""
+"""The real binaries, for tests and benchmarks. GRADUS_BUILD picks the build."""
 
 import contextlib
 import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,11 @@ def clean_environment(**variables):
     return {k: v for k, v in os.environ.items() if not k.startswith("GRADUS_")} | variables
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -30,30 +36,61 @@ def wait_until(condition, seconds=60):
     return result
 
 
-class Server:
+class Endpoint:
+    """Anything with an address that the CLI can call."""
+
+    def __init__(self, address):
+        self.address = address
+
+    def cli(self, *arguments, stdin=None, expect=0):
+        done = subprocess.run(
+            [CLI, "--server", self.address, *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=clean_environment(),
+            timeout=900,
+        )
+        assert done.returncode == expect, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.cli("--json", *arguments, **options).stdout)
+
+
+class Server(Endpoint):
     """A gradus-server on loopback. After a restart it has the same address and data."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0"):
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", postgres=None):
+        super().__init__(listen)
+        Path(folder).mkdir(exist_ok=True)
         self.data = Path(folder) / "data"
         self.log = Path(folder) / "server.log"
-        self.flags = flags
-        self.address = listen
+        self.flags = [*flags, *(("--postgres", postgres) if postgres else ("--data", self.data))]
         self.process = None
 
     def start(self):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [SERVER, "--listen", self.address, "--data", self.data, *self.flags],
+                [SERVER, "--listen", self.address, *map(str, self.flags)],
                 stderr=log,
                 env=clean_environment(),
             )
 
         def listening():
             assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"listening on (.+)\n", self.log.read_text())
+            return re.search(r'listening on ([^"\n]+)["\n]', self.log.read_text())
 
         self.address = wait_until(listening)[1]
+        if metrics := re.search(r"metrics at http://([^/]+)", self.log.read_text()):
+            self.metrics_address = self.flags[self.flags.index("--metrics") + 1] = metrics[1]
         return self
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()
@@ -66,6 +103,7 @@ class Server:
     def stop(self):
         """A sanitizer's report shows here, as an exit code."""
         if self.process.returncode is None:
+            self.thaw()
             self.process.terminate()
             assert self.process.wait(120) == 0, self.log.read_text()
 
@@ -75,24 +113,18 @@ class Server:
     def __exit__(self, *_):
         self.stop()
 
-    def cli(self, *arguments, stdin=None, expect=0):
-        done = subprocess.run(
-            [CLI, "--server", self.address, *map(str, arguments)],
-            input=stdin,
-            capture_output=True,
-            text=True,
-            env=clean_environment(),
-            timeout=600,
-        )
-        assert done.returncode == expect, done.stderr
-        return done
-
-    def json(self, *arguments, **options):
-        return json.loads(self.cli("--json", *arguments, **options).stdout)
-
 
 @contextlib.contextmanager
 def temporary_server(*flags):
     # In the build folder, since /tmp may be memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(dir=BUILD) as folder, Server(folder, *flags) as server:
         yield server
+
+
+@contextlib.contextmanager
+def echo_server():
+    """Speaks the API, and answers each gradient with itself."""
+    with subprocess.Popen(
+        [BUILD / "bin/echo_server"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        yield Endpoint(process.stdout.readline().strip())

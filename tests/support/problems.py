@@ -82,7 +82,7 @@ def _helical_valley(x):
 
 def _gaussian(x):
     half = [0.0009, 0.0044, 0.0175, 0.0540, 0.1295, 0.2420, 0.3521]
-    y = np.array(half + [0.3989] + half[::-1])
+    y = np.array([*half, 0.3989, *half[::-1]])
     d = (8 - np.arange(1, 16)) / 2 - x[2]
     e = exp(-x[1] * d * d / 2)
     return x[0] * e - y, _columns(e, -x[0] * e * d * d / 2, x[0] * x[1] * e * d)

@@ -34,7 +34,7 @@ func retry[T any](call func() (T, error)) T {
 			return result
 		}
 		code := status.Code(err)
-		cut := code == codes.Unavailable || code == codes.Canceled || code == codes.Internal
+		cut := code == codes.Unavailable || code == codes.Canceled || code == codes.Internal || code == codes.Unknown
 		if !cut || time.Now().After(deadline) {
 			log.Fatal(err)
 		}

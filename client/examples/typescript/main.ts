@@ -19,7 +19,7 @@ function rosenbrock([x, y]: number[]): [number, number[]] {
 
 /** Repeats a call while the connection is at fault. Every call here is harmless to repeat. */
 async function retry<T>(call: () => Promise<T>): Promise<T> {
-  const cut = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.INTERNAL];
+  const cut = [grpc.status.UNAVAILABLE, grpc.status.CANCELLED, grpc.status.INTERNAL, grpc.status.UNKNOWN];
   for (const deadline = Date.now() + 60_000; ; await sleep(100)) {
     try {
       return await call();

@@ -1,20 +1,14 @@
 """The trajectories of tests/data/vectors.json, through the server."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 from harness import ROOT
 
 REFERENCE = json.loads((ROOT / "tests/data/vectors.json").read_text())
-RULES = "gradient_descent|momentum|nesterov|adagrad|rmsprop|adadelta|adam|sgd_hd|sgdn_hd|adam_hd"
-CASES = [
-    case
-    for case in REFERENCE["cases"]
-    if re.fullmatch(f"({RULES})(_torch|_epsilon_outside)?", case["rule"])
-    and not {"weight_decay", "max_grad_norm", "centered"} & set(case["hyperparameters"])
-]
+# torch's SparseAdam has epsilon in another place than Adam has.
+CASES = [case for case in REFERENCE["cases"] if case["rule"] != "sparse_adam"]
 
 
 def assert_follows(got, expected, start, case):
@@ -29,6 +23,8 @@ def test_rule_follows_its_trajectory(client, case):
     for suffix, flag in (("_torch", "torch_form"), ("_epsilon_outside", "epsilon_outside")):
         if method.endswith(suffix):
             method, settings[flag] = method.removesuffix(suffix), True
+    if "max_grad_norm" in settings:
+        settings["max_norm"] = settings.pop("max_grad_norm")
     if method.endswith("_hd"):
         settings.setdefault("min_learning_rate", -np.inf)
 

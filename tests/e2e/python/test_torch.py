@@ -142,3 +142,25 @@ def test_lbfgs_trains_through_a_closure(model, train, client):
     while optimizer.session.running:
         train(model, optimizer)
     assert optimizer.session.progress.value < 0.01
+
+
+@pytest.mark.parametrize("peer", ["AdamW", "Adam", "NAdam", "RAdam", "Adamax"])
+def test_parameter_groups_keep_their_own_rates_and_decay(torch, model, train, client, peer):
+    torch.set_default_dtype(torch.float64)  # NAdam keeps a product in it.
+    twin = copy.deepcopy(model)
+
+    def split(network):
+        return [
+            {"params": network[0].parameters(), "lr": 0.02, "weight_decay": 0.1},
+            {"params": [network[2].weight]},
+        ]
+
+    frozen = {"params": [model[2].bias.requires_grad_(False)], "frozen": True}
+    ours = gradus.torch.Optimizer([*split(model), frozen], peer.lower(), client=client)
+    for network, optimizer in ((model, ours), (twin, getattr(torch.optim, peer)(split(twin)))):
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 5, 0.5)
+        for step in range(12):
+            train(network, optimizer, step)
+            scheduler.step()
+    torch.set_default_dtype(torch.float32)
+    assert distance(model, twin) <= 1e-9

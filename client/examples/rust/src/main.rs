@@ -25,7 +25,6 @@ fn vector(values: Vec<f64>) -> Option<pb::Vector> {
 
 /// Repeats a call while the connection is at fault. Every call here is harmless to repeat.
 async fn retry<T>(mut call: impl AsyncFnMut() -> Result<T, Status>) -> Result<T, Status> {
-    // tonic reports a broken connection as Unknown.
     let cut = [
         Code::Unavailable,
         Code::Cancelled,

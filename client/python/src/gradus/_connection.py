@@ -18,8 +18,9 @@ _LOG = logging.getLogger("gradus")
 
 
 def _is_passing(error: GradusError) -> bool:
-    # When a server dies behind a proxy, the call ends as CANCELLED or INTERNAL, with no reason.
-    cut = error.code in (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL) and not error.reason
+    # When a server dies behind a proxy, the call ends with one of these, and no reason.
+    codes = grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN
+    cut = error.code in codes and not error.reason
     return cut or isinstance(error, Unavailable)
 
 

@@ -22,7 +22,8 @@ import java.util.concurrent.Callable;
 
 /** Minimises Rosenbrock's function with L-BFGS, on the server at GRADUS_SERVER. */
 public final class Minimize {
-  private static final Set<Code> CUT = Set.of(Code.UNAVAILABLE, Code.CANCELLED, Code.INTERNAL);
+  private static final Set<Code> CUT =
+      Set.of(Code.UNAVAILABLE, Code.CANCELLED, Code.INTERNAL, Code.UNKNOWN);
 
   private static BlockingClientCall<StepRequest, StepResponse> stream;
 
