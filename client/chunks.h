@@ -18,8 +18,8 @@ inline constexpr v1::DataType kWireType<Eigen::bfloat16> = v1::DATA_TYPE_BFLOAT1
 template <>
 inline constexpr v1::DataType kWireType<Eigen::half> = v1::DATA_TYPE_FLOAT16;
 
-// Under 1 MiB with its message, and whole elements of any type.
-inline constexpr size_t kChunkBytes = 1'040'000;
+// Small enough that sending and receiving overlap, and whole elements of any type.
+inline constexpr size_t kChunkBytes = 260'000;
 
 // Fills a vector from the chunks of a reply. It is quickest if the vector has the right size
 // already.

@@ -1,6 +1,7 @@
 // The list of methods. Highway compiles this file, and the rules in it, once for each SIMD target.
 
 #include <fmt/format.h>
+#include <hwy/cache_control.h>
 
 #include "gradus/core/method.h"
 #include "gradus/core/rules/driver.h"

@@ -25,13 +25,13 @@ Vector Vector::Filled(DataType type, size_t size, double value) {
 
 Vector Vector::Copy(std::span<const double> values) {
   Vector vector = Allocate(DataType::kFloat64, values.size());
-  std::ranges::copy(values, vector.mutable_values<double>().begin());
+  std::copy_n(values.data(), values.size(), vector.mutable_values<double>().data());
   return vector;
 }
 
 Vector Vector::Copy(std::span<const float> values) {
   Vector vector = Allocate(DataType::kFloat32, values.size());
-  std::ranges::copy(values, vector.mutable_values<float>().begin());
+  std::copy_n(values.data(), values.size(), vector.mutable_values<float>().data());
   return vector;
 }
 

@@ -1,5 +1,6 @@
 #include "gradus/server/machine.h"
 
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -41,6 +42,8 @@ void TuneProcess() {
   // malloc hands each back to the kernel, and the next step pays a page fault for every 4 KiB.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // Debian builds Abseil with a deadlock detector that follows each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Each client is a socket, and the usual soft limit is 1,024.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

@@ -19,3 +19,6 @@ gradus_tests(server gradus_session SQLite::SQLite3 spdlog::spdlog)
 gradus_tests(client gradus_client gradus_formats gradus_rpc)
 
 add_subdirectory(bench)
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES "fuzzer")
+  add_subdirectory(fuzz)
+endif()

@@ -65,9 +65,10 @@ Scan FusedLoop(const Formula rule, const Pass pass, std::index_sequence<kSlot...
 
     flaws = flaws.raw | (((g - g).raw | (x - x).raw) | ... | (slots[kSlot] - slots[kSlot]).raw);
     if (at.bounded) x = Clamp(x, at.lower, at.upper);
-    FlushSubnormal(x).Store(pass.out[0], i);
-    (FlushSubnormal(slots[kSlot]).Store(pass.out[kSlot + 1], i), ...);
+    FlushSubnormal(x).Store(pass.out[0], i, pass.past_cache);
+    (FlushSubnormal(slots[kSlot]).Store(pass.out[kSlot + 1], i, pass.past_cache), ...);
   }
+  if (pass.past_cache) hwy::FlushStream();
   return {.gradient_norm = hn::GetLane(hn::MaxOfLanes(tag, norm.raw)),
           .finite = hn::AllTrue(tag, flaws.raw == hn::Zero(tag))};
 }

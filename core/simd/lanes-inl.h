@@ -20,8 +20,12 @@ struct Lanes {
   static HWY_INLINE Lanes Load(const char* array, size_t i) {
     return hn::LoadU(Tag(), reinterpret_cast<const T*>(array) + i);
   }
-  HWY_INLINE void Store(char* array, size_t i) const {
-    hn::StoreU(raw, Tag(), reinterpret_cast<T*>(array) + i);
+  HWY_INLINE void Store(char* array, size_t i, bool past_cache) const {
+    if (past_cache) {
+      hn::Stream(raw, Tag(), reinterpret_cast<T*>(array) + i);
+    } else {
+      hn::StoreU(raw, Tag(), reinterpret_cast<T*>(array) + i);
+    }
   }
 
   Raw raw;

@@ -35,6 +35,17 @@ Scan SweepTail(const Kernel& kernel, const Pass& tail) {
   return scan;
 }
 
+// An ordinary store first reads the line that it overwrites. Once the arrays are too large to stay
+// in the cache that is pure waste, and adds 40% to Adam's traffic. The other kind needs alignment.
+bool ShouldBypassCache(const Pass& pass) {
+  constexpr size_t kCacheBytes = size_t{20} << 20;
+  const auto aligned = [](const char* array) {
+    return reinterpret_cast<uintptr_t>(array) % 64 == 0;
+  };
+  return (2 * pass.arrays + 1) * pass.size * SizeOf(pass.type) > kCacheBytes &&
+         std::ranges::all_of(pass.out, aligned);
+}
+
 // No element depends on another, and a maximum has no rounding, so any split gives the same bits.
 Scan SweepGroups(const Kernel& kernel, const Pass& pass) {
   constexpr size_t kWorthAThread = size_t{256} << 10;
@@ -78,7 +89,9 @@ void CarryOver(const Pass& pass) {
 Scan Sweep(const Kernel& kernel, const Pass& pass) {
   const size_t whole = pass.size - pass.size % kKernelGroup;
   Scan scan;
-  if (whole > 0) scan = SweepGroups(kernel, Part(pass, 0, whole));
+  Pass groups = Part(pass, 0, whole);
+  groups.past_cache = ShouldBypassCache(groups);
+  if (whole > 0) scan = SweepGroups(kernel, groups);
   if (whole < pass.size)
     scan = Merge(scan, SweepTail(kernel, Part(pass, whole, pass.size - whole)));
   return scan;

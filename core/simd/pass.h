@@ -25,6 +25,7 @@ struct Pass {
   const char* gradient = nullptr;
   const char* lower = nullptr;  // Both null without bounds.
   const char* upper = nullptr;
+  bool past_cache = false;  // Write straight to memory. Sweep decides.
   size_t arrays = 0;
   std::array<const char*, kMaxArrays> in{};
   std::array<char*, kMaxArrays> out{};

@@ -86,7 +86,7 @@ absl::Status VectorAssembler::Add(const v1::Vector& chunk, std::span<const std::
   char* end = storage_.mutable_bytes() + size_ * width;
   end = std::copy_n(reinterpret_cast<const char*>(chunk.values().data()),
                     chunk.values().size() * sizeof(double), end);
-  for (const std::string_view part : raw) end = std::ranges::copy(part, end).out;
+  for (const std::string_view part : raw) end += part.copy(end, part.size());
   size_ = size;
   started_ = true;
   more_ = chunk.more();
@@ -135,7 +135,7 @@ void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out) {
 bool SendInChunks(const core::Vector& vector,
                   absl::FunctionRef<bool(const core::Vector& chunk, bool more)> send) {
   // Under 1 MiB in any format, and small enough that sending and receiving overlap.
-  constexpr size_t kChunkElements = 130'000;
+  constexpr size_t kChunkElements = 65'000;
   for (size_t sent = 0;;) {
     const core::Vector chunk = vector.Slice(sent, std::min(kChunkElements, vector.size() - sent));
     sent += chunk.size();

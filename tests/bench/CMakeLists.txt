@@ -1,9 +1,12 @@
-# The yardsticks get every advantage. Core itself is built for any CPU.
 set(native -O3 -march=native -fno-math-errno -Wno-maybe-uninitialized -Wno-uninitialized)
 
-add_executable(kernel_bench kernels.cc)
-target_link_libraries(kernel_bench PRIVATE gradus_core benchmark::benchmark_main)
-target_compile_options(kernel_bench PRIVATE ${native})
+# Twice: with Eigen and the bare loop built for any CPU, as core is, and built for this one.
+foreach(name kernel_bench kernel_bench_native)
+  add_executable(${name} kernels.cc)
+  target_link_libraries(${name} PRIVATE gradus_core benchmark::benchmark_main)
+endforeach()
+target_compile_options(kernel_bench PRIVATE -O3)
+target_compile_options(kernel_bench_native PRIVATE ${native})
 
 add_executable(raw_tcp raw_tcp.cc)
 target_compile_options(raw_tcp PRIVATE ${native})

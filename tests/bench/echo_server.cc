@@ -1,6 +1,7 @@
 // A bare gRPC server on Gradus's API that answers each gradient with itself. It is the ceiling for
 // small steps, and a server that answers wrongly for `gradus load --verify` to catch.
 
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/grpcpp.h>
 
 #include <cstdio>
@@ -53,6 +54,7 @@ class Echo final : public OptimizerService::Service {
 
 // Prints its address, and serves until its input ends.
 int main() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // As in the real server.
   gradus::v1::Echo echo;
   int port = 0;
   grpc::ServerBuilder builder;

@@ -17,6 +17,8 @@ void Core(benchmark::State& state, const char* method) {
   const Eigen::ArrayXf g = Gradient(state);
   const Evaluation evaluation{Vector::Copy(std::span(g.data(), g.size()))};
   Run run = *Run::Start({.method = method, .data_type = DataType::kFloat32}, evaluation.gradient);
+  for (int warm = 0; warm < 2; ++warm)
+    run.Step(evaluation).IgnoreError();  // Touches the spare buffers.
   for ([[maybe_unused]] auto iteration : state) {
     if (!run.Step(evaluation).ok()) state.SkipWithError("the step was refused");
   }

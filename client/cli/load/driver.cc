@@ -1,5 +1,6 @@
 #include "gradus/client/cli/load/driver.h"
 
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -141,9 +142,10 @@ absl::StatusOr<LoadResult> RunTyped(const LoadPlan& plan, const ClientOptions& o
 
 absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan, const ClientOptions& options) {
   CatchInterrupts();
-  // Keep gRPC's buffers from step to step, as the server does.
+  // As in the server: keep gRPC's buffers from step to step, and do not trace its locks.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (plan.wire_type == v1::DATA_TYPE_BFLOAT16) return RunTyped<Eigen::bfloat16>(plan, options);
   if (plan.wire_type == v1::DATA_TYPE_FLOAT16) return RunTyped<Eigen::half>(plan, options);
   return plan.wire_type == v1::DATA_TYPE_FLOAT32 ? RunTyped<float>(plan, options)
