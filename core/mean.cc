@@ -1,6 +1,7 @@
 #include "gradus/core/mean.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "gradus/core/search/algebra.h"
 
@@ -17,10 +18,15 @@ Evaluation Mean(std::span<const WeightedEvaluation> parts) {
   }
 
   Vector sum = Vector::Filled(DataType::kFloat64, size, 0);
+  // A power of two changes no digit, and with weights that sum to under 1, no sum can overflow.
   double total_weight = 0;
+  for (const auto& part : parts) total_weight += part.weight;
+  int exponent = 0;
+  total_weight = std::frexp(total_weight, &exponent);
   double total_value = 0;
   size_t offset = 0;
-  for (const auto& [evaluation, weight] : parts) {
+  for (const auto& [evaluation, given_weight] : parts) {
+    const double weight = std::ldexp(given_weight, -exponent);
     // Rows are laid end to end, and the step sums those that repeat.
     Vector place = sum.Slice(offset, evaluation.gradient.size());
     AddScaled(place, weight, evaluation.gradient);
@@ -28,7 +34,6 @@ Evaluation Mean(std::span<const WeightedEvaluation> parts) {
       mean.rows->insert(mean.rows->end(), evaluation.rows->begin(), evaluation.rows->end());
       offset += place.size();
     }
-    total_weight += weight;
     total_value += weight * evaluation.value.value_or(0);
     if (!evaluation.value) mean.value.reset();
   }

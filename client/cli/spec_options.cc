@@ -124,8 +124,9 @@ absl::StatusOr<std::vector<std::string>> Assign(v1::SessionSpec& spec, const std
       return core::Error(core::kBadSetting, "--set takes name=value, not {}",
                          core::Quote(assignment));
     }
-    if (const std::string path = FieldName(assignment.substr(0, equals));
-        IsSpecPath(path) && !path.starts_with("method")) {
+    std::string path = FieldName(assignment.substr(0, equals));
+    if (v1::StopRules::descriptor()->FindFieldByName(path) != nullptr) path.insert(0, "stop.");
+    if (IsSpecPath(path) && !path.starts_with("method")) {
       GRADUS_RETURN_IF_ERROR(SetPath(spec, path, assignment.substr(equals + 1)));
       paths.push_back(path);
       continue;
@@ -235,8 +236,10 @@ absl::StatusOr<Session> CreationOptions::Create(const Client& client,
   GRADUS_RETURN_IF_ERROR(settings_.Fill(method_, spec).status());
   if (dimension_ > 0) return client.CreateAtZero(spec, dimension_, options);
   if (start_.empty())
-    return core::Error(core::kBadRequest,
-                       "say where to start: --start FILE, or --dimension N for zeros");
+    return core::Error(
+        core::kBadRequest,
+        "say where to start: --start FILE, or --dimension N for zeros. To change a session "
+        "that exists, use `gradus set`");
   GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd start, ReadVector(start_));
   return client.Create(spec, start, options);
 }

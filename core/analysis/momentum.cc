@@ -109,7 +109,7 @@ Mode AnalyzeMode(const Dynamics& dynamics, double curvature, size_t trajectory_s
   if (repeated || ripples) mode.damping = repeated ? Damping::kCritical : Damping::kUnder;
   if (Near(a, 1) && (dynamics.nesterov || dynamics.momentum == 0)) {
     mode.regime = Regime::kOneStep;
-  } else if (Near(a, limit) || a > limit) {
+  } else if (a >= limit || (Near(a, limit) && !repeated && !ripples)) {  // Those have modulus √μ.
     mode.regime = Near(a, limit) ? Regime::kMarginal : Regime::kDivergent;
   } else if (ripples) {
     mode.regime = Regime::kRipples;

@@ -90,7 +90,7 @@ class SearchDriver final : public Method {
                    MaxAbs(evaluation.gradient));
     }
     const Move::End start{draft.vector(kPoint), evaluation.gradient, evaluation.value.value_or(0)};
-    FixDefaultTolerance(draft.change, Norm(start));
+    NoteFirstNorm(draft.change, Norm(start));
     Settle(start, Norm(start), draft);
     ForgetBest(draft);
     if (!BeginAfresh(draft)) Stall(StallCause::kNoDirection, draft);
@@ -138,6 +138,8 @@ class SearchDriver final : public Method {
     ++draft.change.progress.iterations;
     draft.change.progress.learning_rate = step;
     draft.Set(kFailures, 0);
+    // A small change in value is no sign of convergence if the move was cut short.
+    if (step >= LineSearch(draft.change.scalars).max_step()) ForgetValue(draft.change);
     Settle(end, Norm(end), draft);
     if (IsIdle(draft)) {
       Stall(StallCause::kRounding, draft);

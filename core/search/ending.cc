@@ -95,6 +95,9 @@ void StartAgainAt(const Vector& point, Draft& draft) {
 }
 
 void Stall(StallCause cause, Draft& draft) {
+  // A gradient that has led this far is not the likely culprit.
+  if (cause == StallCause::kNoDescent && draft.scalar(kBestNorm) < 1e-6 * draft.scalar(kFirstNorm))
+    cause = StallCause::kRounding;
   draft.change.progress.state = RunState::kStalled;
   draft.change.progress.stop_reason = Explain(cause, draft.scalar(kBestNorm));
 }

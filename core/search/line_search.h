@@ -45,6 +45,7 @@ class LineSearch {
 
   // Where to sample next.
   double step() const { return step_; }
+  double max_step() const { return terms_.max_step; }
   // Takes the sample at `step()`, and chooses the next step unless it accepts. `good_enough` waives
   // the second condition.
   Verdict Observe(double change, double slope, bool good_enough = false);

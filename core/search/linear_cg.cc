@@ -77,7 +77,7 @@ class LinearCg final : public Method {
     const double norm = MaxAbs(evaluation.gradient);
     const double* before = draft.change.scalars.Find(kTrueNorm);
     const bool no_gain = before != nullptr && norm >= *before;
-    FixDefaultTolerance(draft.change, norm);
+    NoteFirstNorm(draft.change, norm);
     NoteAccepted(draft.change, evaluation.value, norm);
     draft.Set(kTrueNorm, norm);
     draft.Set(kConfirmed, 1);

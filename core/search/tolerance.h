@@ -8,17 +8,17 @@
 
 namespace gradus::core {
 
-inline constexpr std::string_view kDefaultTolerance = "default_tol";
+inline constexpr std::string_view kFirstNorm = "first_norm";
 
-// 1e-6, or less if the first gradient is small: an objective in small units is not converged at its
-// start. Only the first call has an effect.
-inline void FixDefaultTolerance(Change& change, double first_gradient_norm) {
-  if (change.scalars.Find(kDefaultTolerance) != nullptr) return;
-  change.scalars.Set(kDefaultTolerance, std::min(1e-6, 1e-3 * first_gradient_norm));
+// Keeps the first max|g| that is not zero: a start that bounds hold in place says nothing of scale.
+inline void NoteFirstNorm(Change& change, double norm) {
+  if (change.scalars[kFirstNorm] == 0) change.scalars.Set(kFirstNorm, norm);
 }
 
+// 1e-6, or less if the first gradient is small: an objective in small units is not converged at its
+// start.
 inline double GradientTolerance(const StopRules& rules, const Change& change) {
-  return rules.gradient_tolerance.value_or(change.scalars[kDefaultTolerance]);
+  return rules.gradient_tolerance.value_or(std::min(1e-6, 1e-3 * change.scalars[kFirstNorm]));
 }
 
 inline StopRules WithDefaultTolerance(StopRules rules, const Change& change) {

@@ -88,16 +88,20 @@ absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
     if (!creation.resume && !IsRepeat(creation.name, existing)) {
       return Taken(existing, "; resume it, delete it or choose another id");
     }
-    const std::string difference = existing.origin().Difference(Origin(settings, spec, start()));
+    // No memory is reserved here, so nothing larger than what exists may be built to compare.
+    const size_t dimension = existing.run().dimension();
+    const std::string difference =
+        creation.dimension == dimension
+            ? existing.origin().Difference(Origin(settings, spec, start()))
+            : fmt::format("it was created with dimension {}, and this request has {}", dimension,
+                          creation.dimension);
     if (!difference.empty()) return Taken(existing, " and cannot be resumed: " + difference);
     new_stop_rules =
         spec.stop != existing.origin().stop() && spec.stop != existing.run().spec().stop;
     return absl::OkStatus();
   };
   GRADUS_RETURN_IF_ERROR(session->Create(creation.name.request_id,
-                                         core::PeakBytes(spec, creation.dimension) +
-                                             RoundBytes(settings.policy, spec, creation.dimension),
-                                         make, accept));
+                                         core::PeakBytes(spec, creation.dimension), make, accept));
 
   if (new_stop_rules) {
     GRADUS_RETURN_IF_ERROR(session

@@ -19,11 +19,11 @@ class Journal {
   // the snapshot. After a failure there is no ledger.
   absl::Status Recover(const store::Head& head, std::unique_ptr<Ledger>& ledger);
 
-  // The commit for `pending`, which the journal takes as made. If the store refuses it, the caller
-  // calls Unstage or drops its ledger.
+  // The commit for `pending`, which the journal takes as made. Unless it is, the caller moves the
+  // journal back, or drops its ledger.
   store::Commit Stage(const Ledger& ledger, const Pending& pending, Micros time,
                       std::optional<Micros> expires);
-  void Unstage(const store::Commit& commit) { stamp_ = commit.from_stamp; }
+  void MoveTo(uint64_t stamp) { stamp_ = stamp; }
 
   // Whether the log has grown to a few times the size of a snapshot.
   bool LogIsLong() const;

@@ -13,12 +13,6 @@ constexpr size_t kBookpolicyBytes = 4096;
 
 }  // namespace
 
-size_t RoundBytes(const Policy& policy, const core::Spec& spec, size_t dimension) {
-  // Workers on a table send a few rows each. Otherwise, one vector each and the float64 mean.
-  if (!policy.workers || policy.asynchronous() || spec.row_size > 0) return 0;
-  return dimension * (policy.workers->count * core::SizeOf(spec.data_type) + sizeof(double));
-}
-
 void Ledger::Name(std::string id, std::string request_id) {
   absl::BitGen random;
   id_ = std::move(id);
@@ -29,8 +23,8 @@ void Ledger::Name(std::string id, std::string request_id) {
 }
 
 size_t Ledger::footprint() const {
-  return run_.peak_bytes() + RoundBytes(policy_, run_.spec(), run_.dimension()) +
-         receipts_.bytes() + history_.bytes() + probe_.bytes() + kBookpolicyBytes;
+  return run_.peak_bytes() + receipts_.bytes() + history_.bytes() + probe_.bytes() +
+         kBookpolicyBytes;
 }
 
 Info Ledger::Describe(const core::Run& run, const Policy& policy) const {
@@ -83,6 +77,10 @@ absl::StatusOr<std::optional<Receipt>> Ledger::Admit(Contribution& contribution)
   if (next_rows)
     GRADUS_RETURN_IF_ERROR(
         core::CheckRows(*next_rows, "next_rows", run_.spec().row_size, run_.dimension()));
+
+  if (evaluation.rows)
+    GRADUS_RETURN_IF_ERROR(
+        core::CheckRows(*evaluation.rows, "rows", run_.spec().row_size, run_.dimension()));
 
   // In the session's type first, so that a retry is recognised in any wire format.
   evaluation.gradient = evaluation.gradient.As(run_.spec().data_type);

@@ -105,7 +105,4 @@ class Ledger {
   core::CurvatureProbe probe_;
 };
 
-// The memory for the contributions that a round holds.
-size_t RoundBytes(const Policy& policy, const core::Spec& spec, size_t dimension);
-
 }  // namespace gradus::session

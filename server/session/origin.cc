@@ -19,7 +19,7 @@ std::string InBrief(const core::Vector& vector) {
 Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Vector& start)
     : stop_(resolved.stop) {
   terms_.Set("method", {resolved.method});
-  terms_.Set("dimension", {std::to_string(start.size())});
+
   terms_.Set("data_type", {std::string(core::NameOf(resolved.data_type))});
   for (const auto& [name, value] : resolved.hyperparameters) {
     terms_.Set(name, {fmt::format("{}", value), asked.spec.hyperparameters.Find(name) == nullptr});

@@ -16,7 +16,8 @@ class Origin {
   // `resolved` is `asked.spec` with its defaults.
   Origin(const Settings& asked, const core::Spec& resolved, const core::Vector& start);
 
-  // What `other` asks for differently, in words, or nothing. Stop rules are not compared.
+  // What `other` asks for differently, in words, or nothing. The dimensions are equal, and stop
+  // rules are not compared.
   std::string Difference(const Origin& other) const;
 
   const core::StopRules& stop() const { return stop_; }

@@ -70,17 +70,20 @@ absl::Status Replica::Commit(Pending pending) {
   const auto expires = Expiry(update != nullptr ? update->policy : ledger_->policy(), last_used_);
   if (!ledger_->policy().ephemeral) {
     const store::Commit commit = journal_.Stage(*ledger_, pending, last_used_, expires);
+    doubtful_ = true;  // Until the ledger has caught up, whatever may interrupt that.
+    journal_.MoveTo(commit.from_stamp);
     if (absl::Status stored = store_.Append({&commit, 1}); !stored.ok()) {
       if (core::ReasonName(stored) != store::kHeadMoved.name)
         spdlog::error("session {}: {}", name_.id, core::Message(stored));
-      journal_.Unstage(commit);
-      doubtful_ = true;
       return stored;
     }
+    journal_.MoveTo(commit.head.Stamp());
   }
   expires_ = expires;
   ledger_->Apply(std::move(pending), last_used_);
+  doubtful_ = false;
   Settle(true);
+  SnapshotIfDue();
   return absl::OkStatus();
 }
 
@@ -94,6 +97,9 @@ void Replica::Stage(Pending pending, std::vector<store::Commit>& commits) {
 void Replica::Settle(bool stored) {
   if (!stored && residence_ == Residence::kDurable) Unload();
   if (ledger_) memory_.Set(ledger_->footprint());
+}
+
+void Replica::SnapshotIfDue() {
   if (journal_.LogIsLong()) Snapshot();
 }
 

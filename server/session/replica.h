@@ -41,6 +41,7 @@ class Replica {
   absl::Status Delete(const std::string& uid);
   void DeleteIfExpired(Micros now);
   void Snapshot();
+  void SnapshotIfDue();
   void Unload() { Hold(nullptr); }
   absl::Status Reserve(size_t bytes) { return memory_.Reserve(bytes); }
 

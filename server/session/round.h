@@ -5,6 +5,7 @@
 
 #include "gradus/core/mean.h"
 #include "gradus/server/session/ledger.h"
+#include "gradus/server/session/memory_budget.h"
 
 namespace gradus::session {
 
@@ -16,13 +17,16 @@ class Round {
  public:
   using Clock = std::chrono::steady_clock;
 
+  explicit Round(MemoryBudget& budget) : memory_(budget) {}
+
+  void Clear();
   // Drops the contributions if they are for another step than the one that `ledger` waits for.
   void Follow(const Ledger& ledger);
 
   // Takes the contribution unless the worker's first is there, which stands. One that could not
   // make a step by itself, or that disagrees with the others, is refused.
   absl::Status Join(const Ledger& ledger, const Contribution& contribution, const Receipt& receipt);
-  void Leave(uint32_t worker) { members_.erase(worker); }
+  void Leave(uint32_t worker);
   bool Has(uint32_t worker) const { return members_.contains(worker); }
   bool empty() const { return members_.empty(); }
 
@@ -36,6 +40,9 @@ class Round {
   absl::StatusOr<PendingStep> Prepare(const Ledger& ledger) const;
 
  private:
+  size_t Bytes() const;
+
+  MemoryBudget::Share memory_;
   std::string uid_;
   uint64_t step_ = 0;
   Clock::time_point opened_;

@@ -43,7 +43,7 @@ absl::Status Session::Commit(Pending pending) {
 absl::Status Session::Delete(const std::string& uid) {
   const Lock lock(mutex_);
   GRADUS_RETURN_IF_ERROR(replica_.Delete(uid));
-  round_ = {};
+  round_.Clear();
   changed_.notify_all();
   return absl::OkStatus();
 }

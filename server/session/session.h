@@ -40,7 +40,7 @@ class Session {
   };
 
   Session(store::SessionName name, store::Store& store, MemoryBudget& budget)
-      : replica_(std::move(name), store, budget) {}
+      : replica_(std::move(name), store, budget), round_(budget) {}
 
   // If the id is free, reserves `bytes` and keeps the ledger that `make` gives. If it is taken,
   // shows the ledger there to `accept`, which may refuse.

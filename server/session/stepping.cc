@@ -1,6 +1,8 @@
 // A session's steps: alone, in a round of workers, and in a batch. The order is always validate,
 // compute, store, apply, reply.
 
+#include <absl/cleanup/cleanup.h>
+
 #include <set>
 
 #include "gradus/core/rows.h"
@@ -59,13 +61,13 @@ absl::StatusOr<StepResult> Session::AwaitRound(Lock& lock, Contribution& contrib
   if (!receipt) return ResultFor(contribution, /*replayed=*/true);
   round_.Follow(replica_.ledger());
   const bool repeated = round_.Has(receipt->worker);
+  GRADUS_RETURN_IF_ERROR(round_.Join(replica_.ledger(), contribution, *receipt));
   const std::string uid = replica_.ledger().uid();
   const Round::Clock::time_point arrived = Round::Clock::now();
 
   // The lock is let go while waiting, so nothing about the ledger is carried from turn to turn.
   while (replica_.ledger().next_step() == contribution.step) {
     const Workers workers = replica_.ledger().policy().workers.value_or(Workers());
-    GRADUS_RETURN_IF_ERROR(round_.Join(replica_.ledger(), contribution, *receipt));
     if (round_.Ready(workers)) {
       absl::StatusOr<PendingStep> pending = round_.Prepare(replica_.ledger());
       if (!pending.ok()) round_.Leave(receipt->worker);
@@ -83,6 +85,9 @@ absl::StatusOr<StepResult> Session::AwaitRound(Lock& lock, Contribution& contrib
     changed_.wait_until(lock, std::min(deadline, Round::Clock::now() + kBetweenLooks));
     GRADUS_RETURN_IF_ERROR(replica_.Open(uid));
     round_.Follow(replica_.ledger());
+    if (replica_.ledger().next_step() == contribution.step && !round_.Has(receipt->worker)) {
+      GRADUS_RETURN_IF_ERROR(round_.Join(replica_.ledger(), contribution, *receipt));
+    }
   }
   // Another server may have closed the round, without this worker.
   if (!replica_.ledger().receipts().Has(*receipt))
@@ -100,21 +105,28 @@ std::vector<absl::StatusOr<StepResult>> Session::StepAll(std::span<BatchItem> it
   std::vector<absl::StatusOr<StepResult>> results;
   std::vector<store::Commit> commits;
   std::set<Session*> staged;  // Ahead of the store, until the commit.
+  absl::Status stored = absl::UnknownError("");
+  // However this ends, by a failed allocation too, nothing that is not stored stays in memory.
+  const absl::Cleanup settle = [&] {
+    for (Session* session : sessions) {
+      session->replica_.Settle(stored.ok() || !staged.contains(session));
+      session->changed_.notify_all();
+    }
+  };
   for (auto& [session, uid, contribution] : items) {
-    const absl::Status opened = session->replica_.Open(uid, /*on_trust=*/staged.contains(session));
+    const bool first = staged.insert(session).second;
+    const absl::Status opened = session->replica_.Open(uid, /*on_trust=*/!first);
     const size_t before = commits.size();
     results.push_back(opened.ok() ? session->TryStep(contribution, &commits) : opened);
-    if (commits.size() > before) staged.insert(session);
+    if (first && commits.size() == before) staged.erase(session);
   }
 
-  const absl::Status stored =
-      commits.empty() ? absl::OkStatus() : items[0].session->replica_.store().Append(commits);
+  stored = commits.empty() ? absl::OkStatus() : items[0].session->replica_.store().Append(commits);
   for (size_t i = 0; i < items.size() && !stored.ok(); ++i) {
     if (staged.contains(items[i].session)) results[i] = stored;
   }
-  for (Session* session : sessions) {
-    session->replica_.Settle(stored.ok() || !staged.contains(session));
-    session->changed_.notify_all();
+  for (Session* session : staged) {
+    if (stored.ok()) session->replica_.SnapshotIfDue();
   }
   return results;
 }

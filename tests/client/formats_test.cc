@@ -43,8 +43,7 @@ TEST(NumberFiles, ReadBackToTheSameBits) {
 TEST(Datasets, ReadAsPeopleSaveThem) {
   for (const char* text :
        {"a,b,y\n1.5,2,no\n3,4,yes\n5,6,no\n", "1.5,2,no\n3,4,yes\n5,6,no",
-        "\xEF\xBB\xBF"
-        "a;b;y\r\n1,5;2;No\r\n;;\r\n3;4;YES\r\n5;6;no\r\n",
+        "\357\273\277a;b;y\r\n1,5;2;No\r\n;;\r\n3;4;YES\r\n5;6;no\r\n",
         "Trial 7, March,\n\n\"a\",\"b, c\",\"y\"\n\"1.5\", 2 ,no,\n3,4,yes,\n5,6,no,\n",
         "a\tb\ty\n1.5\t2\t0\n3\t4\t1.0\n5\t6\t0.0\n", "a  b y\n1.5  2 0\n3 4 1\n 5 6 0\n",
         ",a,b,y\n0,1.5,2,0\n1,3,4,1\n2,5,6,0\n", "2019,2020,y\n1.5,2,0\n3,4,1\n5,6,0\n"}) {
@@ -61,6 +60,7 @@ TEST(Datasets, FaultsNameTheirPlace) {
   EXPECT_TRUE(Refused(ParseDataset("1,234;0\n2,500;1\n"), kBadInput, "line 1: the comma"));
   EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,4,NA\n5,6,1\n"), kBadInput, "line 2: the label"));
   EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,4,0\n"), kBadInput, "1 different labels"));
+  EXPECT_TRUE(Refused(ParseDataset("0,1.5\n1,2.5\n0,3.5\n"), kBadInput, "not look like a label"));
   EXPECT_TRUE(Refused(ParseDataset("\n"), kBadInput, "no rows"));
 }
 

@@ -150,6 +150,20 @@ TEST_P(EverySearch, TighterToleranceReopensAConvergedRun) {
   EXPECT_LE(MaxAbs(Bowl("")({.point = run.Solution()}).gradient), 1e-11);
 }
 
+TEST_P(EverySearch, MoveThatWasCutShortDoesNotMeetTheValueTolerance) {
+  core::Run run =
+      From({-1.2, 1}, {.hyperparameters = {{"max_move", 1e-5}}, .stop = {.value_tolerance = 1e-3}});
+  EXPECT_EQ(Drive(run, Rosenbrock, 50).size(), 50);
+}
+
+TEST(Lbfgs, StartThatBoundsHeldInPlaceDoesNotFixTheToleranceAtZero) {
+  core::Run run = Must(Run::Start({.method = "lbfgs", .bounds = {.upper = V({0})}}, V({0, 0})));
+  EXPECT_EQ(Drive(run, Bowl("")).size(), 1);
+  run = Must(run.With({.method = "lbfgs"}));
+  Drive(run, Bowl(""));
+  EXPECT_THAT(run.progress().stop_reason, HasSubstr("tolerance of 1e-06"));
+}
+
 TEST(SteepestDescent, SuccessiveStepsAreOrthogonal) {
   core::Run run = Must(Run::Start({.method = "steepest_descent"}, V({-1.2, 1})));
   std::vector<Vector> moves;

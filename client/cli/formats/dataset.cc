@@ -108,6 +108,12 @@ absl::Status ReadLabels(Rows rows, Dataset& dataset) {
                        "the last column has {} different labels; it needs 2 to {}", classes.size(),
                        kMostClasses);
   }
+  if (classes.size() > 2 && 2 * classes.size() > rows.size()) {
+    return core::Error(
+        core::kBadRequest,
+        "the last column has {} different values in {} rows, so it does not look like a label",
+        classes.size(), rows.size());
+  }
   for (auto& [name, index] : classes) {
     index = static_cast<int>(dataset.classes.size());
     dataset.classes.push_back(numeric ? fmt::format("{}", name.second) : name.first);

@@ -17,7 +17,12 @@ absl::Status GroupCommit::Enqueue(Job job, bool writes) {
                  [](const Waiter* waiter) { return waiter->writes; });
   }
   lock.unlock();
-  const absl::Status outcome = writes ? Transact(group) : job(*database_);
+  absl::Status outcome;
+  try {
+    outcome = writes ? Transact(group) : job(*database_);
+  } catch (const std::bad_alloc&) {  // The queue must move on.
+    outcome = core::Error(kStoreFailed, "the store ran out of memory");
+  }
   if (writes && !outcome.ok())
     database_->Run("ROLLBACK").IgnoreError();  // SQLite may have already.
   lock.lock();

@@ -175,3 +175,7 @@ def test_diagnosis_survives_restarts_in_mid_window(own_server, client):
         found = run(session, 5).diagnose()
     assert found.HasField("suggestion")
     assert found == run(client.create(QUADRATIC.x0, "momentum"), 41).diagnose()
+
+
+def test_best_pair_converges_however_ill_conditioned(client):
+    assert 1e5 < client.analyze_momentum([1, 1e9]).steps_needed < 1e6

@@ -103,3 +103,16 @@ def test_draining_server_reports_unhealthy_and_still_steps(tmp_path):
         wait_until(lambda: "stopping" in server.log.read_text())
         assert "not serving" in server.cli("health", expect=5).stderr
         assert session.tell([1]).steps == 1
+
+
+def test_contributions_that_a_round_keeps_count_against_memory(tmp_path):
+    with Server(tmp_path, "--memory", "1MiB") as server, gradus.Client(server.address) as client:
+        client.create(
+            np.zeros(10_000), "adam", session_id="a", row_size=10, workers=100, round_timeout=0.001
+        )
+        refusals = []
+        for rank in range(8):
+            with pytest.raises(gradus.GradusError) as caught:
+                client.open("a", worker=rank).tell(np.ones(10_000))
+            refusals.append(caught.value.reason)
+        assert refusals == ["NO_QUORUM"] * 6 + ["OVER_LIMIT"] * 2

@@ -209,3 +209,18 @@ def test_python_batches_survive_a_crash(own_server):
         own_server.crash_and_restart()
         client.tell_all([(session, [1, 1]) for session in sessions])
         assert [list(session.ask()) for session in sessions] == [[-2, -3], [-1, -1], [-4, -5]]
+
+
+@pytest.mark.parametrize(("gradient", "rows"), [([1], [1]), ([np.nan], [0])])
+def test_repeated_contribution_is_checked_like_a_first(stub, name, gradient, rows):
+    create(stub, name, row_size=1, workers=rounds(2, timeout=SHORT))
+    leave_contribution(stub, step(name, 1, [1], worker=0, rows={"indices": [0]}))
+    with refused("INVALID_ARGUMENT"):
+        stub.Step(step(name, 1, gradient, worker=0, rows={"indices": rows}))
+
+
+def test_neither_a_huge_weight_nor_a_stray_rate_wedges_a_round(stub, name):
+    create(stub, name, [0], UNIT_RATE, workers=rounds(2, timeout=SHORT))
+    leave_contribution(stub, step(name, 1, [1], worker=0, learning_rate=7))
+    leave_contribution(stub, step(name, 1, [1e290], worker=0, weight=1e30))
+    assert stub.Step(step(name, 1, [1], worker=1)).next.point.values == pytest.approx([-1e290])

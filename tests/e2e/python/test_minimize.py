@@ -132,3 +132,11 @@ def test_killed_script_ends_on_the_same_bits_having_repeated_one_evaluation(name
     killed, resumed, steady = run(name, 17), run(name, 0), run(f"{name}-steady", 0)
     assert (killed.returncode, resumed.returncode) == (-signal.SIGKILL, 0)
     assert killed.stdout + resumed.stdout == "call\n" + steady.stdout
+
+
+def test_rule_on_an_objective_in_small_units_is_not_converged_at_its_start():
+    result = gradus.minimize(
+        lambda x: (1e-9 * x @ x, 2e-9 * x), [1], "gradient_descent", learning_rate=1e8
+    )
+    assert result.success
+    assert abs(result.x[0]) <= 1e-3

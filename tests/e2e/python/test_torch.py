@@ -164,3 +164,28 @@ def test_parameter_groups_keep_their_own_rates_and_decay(torch, model, train, cl
             scheduler.step()
     torch.set_default_dtype(torch.float32)
     assert distance(model, twin) <= 1e-9
+
+
+def test_settings_in_a_group_are_honoured_or_refused(torch, client):
+    parameter = torch.ones(1, requires_grad=True)
+    optimizer = gradus.torch.Optimizer(
+        [{"params": [parameter], "learning_rate": 0.5, "name": "mine"}], client=client
+    )
+    parameter.grad = torch.ones(1)
+    optimizer.step()
+    assert parameter.item() == pytest.approx(0.5)
+    for key in ("maximize", "max_norm", "momentum"):
+        with pytest.raises(ValueError, match=key):
+            gradus.torch.Optimizer([{"params": [parameter], key: True}], client=client)
+
+
+def test_loaded_state_keeps_the_constructors_bounds_and_still_resumes(torch, client, name):
+    parameter = torch.ones(1, requires_grad=True)
+    state = gradus.torch.Optimizer([parameter], lr=1, client=client).state_dict()
+    bounded = gradus.torch.Optimizer([parameter], lower=0.75, session_id=name, client=client)
+    bounded.load_state_dict(state)
+    parameter.grad = torch.ones(1)
+    bounded.step()
+    rerun = torch.full((1,), 5.0, requires_grad=True)
+    gradus.torch.Optimizer([rerun], lower=0.75, session_id=name, client=client)
+    assert rerun.item() == 0.75

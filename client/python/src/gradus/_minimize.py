@@ -112,9 +112,16 @@ def _drive(
     callback: Callable[..., Any] | None,
     maxiter: int | None,
     line: ProgressLine,
+    scales_tolerance: bool,
 ) -> str:
     """Steps until something ends the run, and says what."""
-    while session.running:
+    while True:
+        # As the line searches do: an objective in small units is not converged at its start.
+        norm = session.progress.gradient_norm or 0
+        if scales_tolerance and session.progress.steps == 1 and 0 < norm < 1e-3:
+            session.update(gradient_tolerance=1e-3 * norm)
+        if not session.running:
+            return session.progress.stop_reason
         before = session.progress.iterations
         if maxiter is not None and before >= maxiter:
             return f"reached the limit of {maxiter} iterations"
@@ -125,7 +132,6 @@ def _drive(
                 _notify(callback, session)
             except StopIteration:
                 return "the callback raised StopIteration"
-    return session.progress.stop_reason
 
 
 def minimize(
@@ -158,6 +164,8 @@ def minimize(
     if hessp is not None and method != "cg_linear":
         raise InvalidArgument(f"{method} cannot honour hessp; only cg_linear uses it")
     named = session_id is not None
+    is_rule = "learning_rate" in _spec.hyperparameter_names(method)
+    scales_tolerance = is_rule and not options.keys() & {"tol", "gtol", "gradient_tolerance"}
     settings = _settings(method, options, named) | _sides(bounds, start.shape)
 
     with contextlib.ExitStack() as cleanup:
@@ -167,13 +175,12 @@ def minimize(
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 
-        message = _drive(session, problem, callback, maxiter, line)
+        message = _drive(session, problem, callback, maxiter, line, scales_tolerance)
         x, progress = session.solution(), session.progress
 
     value, evaluations = progress.value, progress.steps
     # An element-wise rule moves after each evaluation, unless that one converged.
-    moved_on = "learning_rate" in _spec.hyperparameter_names(method)
-    if value is None or (moved_on and progress.state != "converged"):
+    if value is None or (is_rule and progress.state != "converged"):
         value, evaluations = problem.evaluate(x)[0], evaluations + 1
     return Result(
         x=x,

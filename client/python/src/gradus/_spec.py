@@ -12,7 +12,7 @@ from gradus._errors import InvalidArgument
 from gradus.v1 import method_pb2, session_pb2
 
 # Where in a SessionSpec each setting goes, other than the hyperparameters.
-_PATHS = {
+PATHS = {
     **{name: f"stop.{name}" for name in session_pb2.StopRules.DESCRIPTOR.fields_by_name},
     **{name: f"clipping.{name}" for name in ("max_norm", "max_value")},
     **{name: f"bounds.{name}" for name in ("lower", "upper")},
@@ -78,7 +78,7 @@ def build(
     method: str, settings: Mapping[str, Any], shape: tuple[int, ...]
 ) -> tuple[session_pb2.SessionSpec, list[str]]:
     """The spec, and the path in it of each setting. One that is None is left unset."""
-    paths = {name: f"method.{method}.{name}" for name in hyperparameter_names(method)} | _PATHS
+    paths = {name: f"method.{method}.{name}" for name in hyperparameter_names(method)} | PATHS
     spec = session_pb2.SessionSpec()
     getattr(spec.method, method).SetInParent()
     for name, value in settings.items():

@@ -5,13 +5,35 @@ from typing import Any
 
 import torch
 
+from gradus import _spec
 from gradus._chunks import Array
 from gradus._errors import FailedPrecondition, InvalidArgument
+from gradus.v1 import method_pb2
 
 Groups = list[dict[str, Any]]
 
 # torch's names for hyperparameters, which its schedulers look for in a parameter group.
 _TORCH_NAMES = {"learning_rate": "lr", "epsilon": "eps"}
+
+
+# What a group might hold that means something, to torch or to one of our methods.
+_SETTINGS = {
+    *(
+        "maximize",
+        "nesterov",
+        "dampening",
+        "amsgrad",
+        "lr_decay",
+        "initial_accumulator_value",
+        "decoupled_weight_decay",
+    ),
+    *_spec.PATHS,
+    *(
+        name
+        for method in method_pb2.Method.DESCRIPTOR.fields
+        for name in _spec.hyperparameter_names(method.name)
+    ),
+}
 
 
 def from_torch(settings: dict[str, Any]) -> dict[str, Any]:
@@ -31,6 +53,17 @@ def to_torch(hyperparameters: dict[str, Any]) -> dict[str, Any]:
     if "beta1" in renamed:
         renamed["betas"] = renamed.pop("beta1"), renamed.pop("beta2")
     return renamed
+
+
+def checked_group(
+    group: dict[str, Any], defaults: dict[str, Any], names: list[str]
+) -> dict[str, Any]:
+    """`group` under torch's names. Keys of the user's own stay; a setting that would be ignored is refused."""
+    given = from_torch({key: value for key, value in group.items() if key != "params"})
+    for name in given.keys() & _SETTINGS - set(names):
+        if name in ("lower", "upper") or given[name]:
+            raise InvalidArgument(f"{name} cannot be honoured in a parameter group of this method")
+    return {"params": group["params"]} | to_torch(from_torch(defaults) | given)
 
 
 def settings_of(groups: Groups, names: list[str]) -> tuple[dict[str, Any], list[float] | None]:

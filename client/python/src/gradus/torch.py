@@ -11,7 +11,7 @@ import torch
 from gradus import _scratch, _spec
 from gradus import _torch_groups as groups
 from gradus._client import Client
-from gradus._errors import Aborted, InvalidArgument
+from gradus._errors import Aborted, AlreadyExists, InvalidArgument
 from gradus._session import Session
 
 
@@ -67,7 +67,7 @@ class Optimizer(torch.optim.Optimizer):
             raise InvalidArgument(
                 'a session cannot grow; give the group at the start, with "frozen": True'
             )
-        super().add_param_group(param_group)
+        super().add_param_group(groups.checked_group(param_group, self.defaults, self._names))
 
     @property
     def session(self) -> Session:
@@ -76,15 +76,21 @@ class Optimizer(torch.optim.Optimizer):
             return self._session
         named = self._session_id is not None
         wanted = groups.settings_of(self.param_groups, self._names)[0]
-        session = self._client.create(
-            groups.point(self.param_groups),
-            self._method,
-            session_id=self._session_id,
-            resume=named,
-            **({} if named else {"ttl": _scratch.TTL}) | self._settings | wanted,
-        )
-        # Unless a scheduler has updated the session in an earlier run.
-        self._in_force = wanted if session.describe().revision == session.progress.steps else {}
+        settings = ({} if named else {"ttl": _scratch.TTL}) | self._settings | wanted
+        try:
+            session = self._client.create(
+                groups.point(self.param_groups),
+                self._method,
+                session_id=self._session_id,
+                **settings,
+            )
+        except AlreadyExists:
+            # Not by `resume`, which wants the same start: a rerun's is another random draw.
+            session = self._open(str(self._session_id))
+            self._check_fits(session, "the session")
+            session.update(**self._changeable())
+        else:
+            self._in_force = wanted
         return self._attach(session)
 
     @overload
@@ -129,12 +135,8 @@ class Optimizer(torch.optim.Optimizer):
         export = state_dict["gradus"].cpu().numpy().tobytes()
         loaded = self._client.import_session(export, f"loading-{uuid.uuid4().hex}")
         try:
-            size = sum(parameter.numel() for parameter in groups.parameters(self.param_groups))
-            if (loaded.method, loaded.size) != (self._method, size):
-                raise InvalidArgument(
-                    f"the state_dict is for {loaded.method} on {loaded.size} parameters, "
-                    f"not {self._method} on {size}"
-                )
+            self._check_fits(loaded, "the state_dict")
+            loaded.update(**self._changeable())
             super().load_state_dict({k: v for k, v in state_dict.items() if k != "gradus"})
             self._discard()
             if self._session_id is not None:
@@ -144,8 +146,22 @@ class Optimizer(torch.optim.Optimizer):
         finally:
             _scratch.discard(loaded)
         self._in_force = {}
+        self._take_point(self._attach(self._open(copy.id)))
+
+    def _open(self, session_id: str) -> Session:
         options = {name: self._settings.get(name) for name in ("worker", "wire_dtype")}
-        self._take_point(self._attach(self._client.open(copy.id, **options)))
+        return self._client.open(session_id, **options)
+
+    def _changeable(self) -> dict[str, Any]:
+        """The constructor's bounds, stop rules and the like, which outrank a saved session's."""
+        return {name: value for name, value in self._settings.items() if name in _spec.PATHS}
+
+    def _check_fits(self, session: Session, what: str) -> None:
+        size = sum(parameter.numel() for parameter in groups.parameters(self.param_groups))
+        if (session.method, session.size) != (self._method, size):
+            raise InvalidArgument(
+                f"{what} is for {session.method} on {session.size} parameters, not {self._method} on {size}"
+            )
 
     def _attach(self, session: Session) -> Session:
         self._session = session
