@@ -88,15 +88,10 @@ absl::StatusOr<std::optional<Receipt>> Ledger::Admit(Contribution& contribution)
                         .number = policy_.asynchronous() ? sequence : step,
                         .digest = core::Record()(evaluation, weight.value_or(1)).Fingerprint()};
   const uint64_t applied = run_.progress().steps;
-  GRADUS_ASSIGN_OR_RETURN(const bool retry, policy_.workers&& policy_.workers->asynchronous
+  GRADUS_ASSIGN_OR_RETURN(const bool retry, policy_.asynchronous()
                                                 ? receipts_.IsRetry(applied, receipt, step,
                                                                     policy_.workers->max_staleness)
                                                 : receipts_.IsRetry(applied, receipt));
-  if (retry &&
-      evaluation.rows) {  // They are about to be read, and an import's receipts prove nothing.
-    GRADUS_RETURN_IF_ERROR(
-        core::CheckRows(*evaluation.rows, "rows", run_.spec().row_size, run_.dimension()));
-  }
   return retry ? std::nullopt : std::optional(receipt);
 }
 

@@ -27,7 +27,7 @@ class Origin {
  private:
   struct Term {
     std::string value;
-    bool defaulted = false;  // Two defaults agree, even if a release has changed the value.
+    bool defaulted;  // Two defaults agree, even if a release has changed the value.
 
     static void Fields(auto& archive, auto& self) { archive(self.value, self.defaulted); }
   };

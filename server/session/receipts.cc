@@ -11,7 +11,9 @@ constexpr const char* kExpectedStepPayload = "gradus-expected-step";
 
 absl::Status OutOfOrder(core::Reason reason, uint64_t applied, const std::string& fault) {
   absl::Status refusal = core::Error(reason, "{}; the session expects step {}", fault, applied + 1);
-  refusal.SetPayload(kExpectedStepPayload, absl::Cord(std::to_string(applied + 1)));
+  // Through a view, because Clang 18 and later cannot link GCC's constructor from a string.
+  refusal.SetPayload(kExpectedStepPayload,
+                     absl::Cord(absl::string_view(std::to_string(applied + 1))));
   return refusal;
 }
 
