@@ -8,8 +8,12 @@ from pathlib import Path
 
 from harness import CLI, ROOT, Endpoint, clean_environment, free_port, wait_until
 
-# It refuses to run as root.
-OWNER = {"user": "postgres"} if os.geteuid() == 0 else {}
+# It refuses to run as root. Popen's `user` would fork this process, which gRPC's threads do not survive.
+AS_OWNER = (
+    ["setpriv", "--reuid", "postgres", "--regid", "postgres", "--init-groups"]
+    if os.geteuid() == 0
+    else []
+)
 
 
 class Postgres:
@@ -20,14 +24,18 @@ class Postgres:
         self.port = free_port()
         self.url = f"postgresql://gradus@127.0.0.1:{self.port}/postgres"
         self.options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 {settings}"
-        if OWNER:
+        if AS_OWNER:
             shutil.chown(self.folder, "postgres")
         self.run("initdb", "-D", "data", "-U", "gradus", "-A", "trust", "--no-sync")
 
     def run(self, program, *arguments):
         path = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=program)
         return subprocess.run(
-            [path, *arguments], cwd=self.folder, check=True, capture_output=True, text=True, **OWNER
+            [*AS_OWNER, path, *arguments],
+            cwd=self.folder,
+            check=True,
+            capture_output=True,
+            text=True,
         ).stdout
 
     def sql(self, statement):
