@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / os.environ.get("GRADUS_BUILD", "release")
 SERVER = BUILD / "bin/gradus-server"
-CLI = BUILD / "bin/gradus"
+CLI = ROOT / "build/release/bin/gradus"  # Only the server is built under sanitizers.
 
 
 def clean_environment(**variables):
