@@ -88,10 +88,11 @@ absl::StatusOr<std::optional<Receipt>> Ledger::Admit(Contribution& contribution)
                         .number = policy_.asynchronous() ? sequence : step,
                         .digest = core::Record()(evaluation, weight.value_or(1)).Fingerprint()};
   const uint64_t applied = run_.progress().steps;
-  GRADUS_ASSIGN_OR_RETURN(const bool retry, policy_.asynchronous()
-                                                ? receipts_.IsRetry(applied, receipt, step,
-                                                                    policy_.workers->max_staleness)
-                                                : receipts_.IsRetry(applied, receipt));
+  const auto max_staleness = policy_.workers ? policy_.workers->max_staleness : std::nullopt;
+  GRADUS_ASSIGN_OR_RETURN(const bool retry,
+                          policy_.asynchronous()
+                              ? receipts_.IsRetry(applied, receipt, step, max_staleness)
+                              : receipts_.IsRetry(applied, receipt));
   return retry ? std::nullopt : std::optional(receipt);
 }
 
