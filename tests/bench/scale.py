@@ -85,7 +85,7 @@ def large(server):
     for flags in (["--ephemeral"], []):
         each = [
             load(server, "--dimension", n, *flags, seconds=s)["p50_us"] / n
-            for n, s in ((10**6, 2), (10**8, 3 if flags else 15))
+            for n, s in ((10**6, 2), (10**8, 15))
         ]
         print(
             f"{'ephemeral' if flags else 'durable'}: time per parameter at 1e8 over 1e6: {each[1] / each[0]:.2f}; step at 1e8: {each[1] * 100:.2f} s; peak memory over Adam's state: {memory(server, 'VmHWM') / 12e8:.2f}"
