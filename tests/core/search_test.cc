@@ -247,6 +247,12 @@ TEST(LinearCg, ConvergesOnlyOnATrueGradient) {
   EXPECT_NEAR(run.Solution()[1], 0.2, 1e-15);
 }
 
+TEST(LineSearch, FlatPointMustHaveFallenByATenThousandthOfWhatTheSlopePromised) {
+  const LineSearch::Terms terms{.slope = -1, .flatness = 0.9, .max_step = 1e300, .noise = 0};
+  EXPECT_EQ(LineSearch(terms, 2).Observe(-1.9e-4, 0), LineSearch::Verdict::kHigher);
+  EXPECT_EQ(LineSearch(terms, 2).Observe(-2.1e-4, 0), LineSearch::Verdict::kAccept);
+}
+
 TEST(LineSearch, CubicWithNoMinimumGivesAFiniteLongerStep) {
   EXPECT_DOUBLE_EQ(CubicMinimum({0, 0, -3}, {2, 2, 9}), 1);  // t³ − 3t
   for (const double change : {-0.5, -0.9, -1.0, -2.0}) {

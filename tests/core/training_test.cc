@@ -106,6 +106,8 @@ TEST(SparseRows, RepeatsAreSummedFirst) {
                  V({0, 0, 0})));
   Must(run.Step({.gradient = V({1, 2}), .rows = Rows{2, 2}}));
   EXPECT_NEAR(run.Solution()[2], -0.1, 1e-11);
+  Must(run.Step({.gradient = V({4}), .rows = Rows{2}}));
+  EXPECT_NEAR(run.Solution()[2], -0.18, 1e-10);  // 4 / √(3² + 4²)
   EXPECT_TRUE(Refused(run.Step({.gradient = V({1}), .rows = Rows{3}}), StatusCode::kInvalidArgument,
                       "row 3"));
   EXPECT_TRUE(Refused(run.Step({.gradient = V({1}), .rows = Rows{0, 1}}),

@@ -158,6 +158,15 @@ def test_stale_gradient_is_refused_but_its_retry_is_recognised_first(own_server)
     assert own_server.cli("solution", fast.id).stdout == "-16\n"
 
 
+def test_gradient_one_step_past_max_staleness_is_refused(stub, name):
+    create(stub, name, [0], UNIT_RATE, workers={"count": 2, "asynchronous": {"max_staleness": 1}})
+    for number in (1, 2):
+        stub.Step(step(name, number, [1], worker=0, sequence=number))
+    with refused("ABORTED", "2 steps stale", expected_step="3"):
+        stub.Step(step(name, 1, [10], worker=1, sequence=1))
+    assert stub.Step(step(name, 2, [10], worker=1, sequence=1)).next.point.values == [-12]
+
+
 def batch(stub, *steps):
     return stub.BatchStep(step_pb2.BatchStepRequest(steps=steps)).results
 
