@@ -18,11 +18,11 @@ namespace {
 constexpr const char* kReasonKey = "gradus-reason";
 
 // When a server dies behind a proxy, the call ends as CANCELLED, INTERNAL or UNKNOWN, with no
-// reason.
+// reason. The server never gives a reason with CANCELLED: that is a proxy's reset overtaking the
+// real status, which a retry brings.
 bool IsPassing(const absl::Status& status) {
-  return absl::IsUnavailable(status) ||
-         ((absl::IsCancelled(status) || absl::IsInternal(status) || absl::IsUnknown(status)) &&
-          ReasonOf(status).empty());
+  return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
+         ((absl::IsInternal(status) || absl::IsUnknown(status)) && ReasonOf(status).empty());
 }
 
 }  // namespace

@@ -19,9 +19,10 @@ _LOG = logging.getLogger("gradus")
 
 def _is_passing(error: GradusError) -> bool:
     # When a server dies behind a proxy, the call ends with one of these, and no reason.
-    codes = grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN
+    codes = grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN
     cut = error.code in codes and not error.reason
-    return cut or isinstance(error, Unavailable)
+    # CANCELLED with a reason is a proxy's reset overtaking the real status, which a retry brings.
+    return cut or error.code == grpc.StatusCode.CANCELLED or isinstance(error, Unavailable)
 
 
 class Connection:
