@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from gradus import _progress, _spec
 from gradus._chunks import Array
@@ -44,17 +43,6 @@ class Session(Stepper):
     It numbers the steps, and when a connection breaks it sends the same step again, which the
     server applies once. One thread at a time.
     """
-
-    def __init__(
-        self,
-        connection: Connection,
-        description: session_pb2.Session,
-        shape: tuple[int, ...] | None = None,
-        worker: int | None = None,
-        wire_dtype: DTypeLike | None = None,
-    ) -> None:
-        self.method = _spec.method_name(description.spec)
-        super().__init__(connection, description, shape, worker, wire_dtype)
 
     def __repr__(self) -> str:
         return f"<Session {self.id}: {self.method}, {self.progress.state} at step {self.step}>"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _frames, _progress
+from gradus import _chunks, _frames, _progress, _spec
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import Aborted, FailedPrecondition, InvalidArgument
@@ -48,6 +48,7 @@ class Stepper:
     ) -> None:
         self.id = description.id
         self.uid = description.uid
+        self.method = _spec.method_name(description.spec)
         self.worker = worker
         wide = description.spec.data_type == vector_pb2.DATA_TYPE_FLOAT64
         self.dtype = np.dtype(
