@@ -1,37 +1,66 @@
 """PostgreSQL, and HAProxy with the shipped configuration, on loopback."""
 
 import os
+import pwd
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import CLI, ROOT, Endpoint, clean_environment, free_port, wait_until
+import pytest
+from harness import BUILD, CLI, ROOT, Endpoint, clean_environment, free_port, wait_until
 
-# It refuses to run as root. Popen's `user` would fork this process, which gRPC's threads do not survive.
+
+def postgres_program(name):
+    """Returns conda's program if the build is conda's, or else Debian's newest, or else the name."""
+    record = BUILD / "made-from"
+    if record.exists() and record.read_text().startswith("conda"):
+        return ROOT / "build/conda/bin" / name
+    return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=name)
+
+
+def postgres_owner():
+    """PostgreSQL refuses to run as root. Only a system's own package adds the user postgres."""
+    try:
+        return pwd.getpwnam("postgres")
+    except KeyError:
+        return pwd.getpwnam("nobody")
+
+
+# Popen's `user` would fork this process, which gRPC's threads do not survive.
+OWNER = postgres_owner() if os.geteuid() == 0 else None
 AS_OWNER = (
-    ["setpriv", "--reuid", "postgres", "--regid", "postgres", "--init-groups"]
-    if os.geteuid() == 0
+    ["setpriv", f"--reuid={OWNER.pw_uid}", f"--regid={OWNER.pw_gid}", "--init-groups"]
+    if OWNER
     else []
 )
+
+
+def check_owner_can_run(program):
+    if subprocess.run([*AS_OWNER, "test", "-x", program]).returncode != 0:
+        raise PermissionError(
+            f"PostgreSQL refuses to run as root, and the user {OWNER.pw_name} cannot run {program}."
+            " Run the tests as an ordinary user, or move the clone to a folder that all can read."
+        )
 
 
 class Postgres:
     """Set up to be careless with commits, which the server must override."""
 
     def __init__(self, settings="-c synchronous_commit=off -c wal_writer_delay=10s"):
+        if OWNER and isinstance(initdb := postgres_program("initdb"), Path):
+            check_owner_can_run(initdb)
         self.folder = Path(tempfile.mkdtemp())
         self.port = free_port()
         self.url = f"postgresql://gradus@127.0.0.1:{self.port}/postgres"
         self.options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 {settings}"
-        if AS_OWNER:
-            shutil.chown(self.folder, "postgres")
+        if OWNER:
+            shutil.chown(self.folder, OWNER.pw_uid)
         self.run("initdb", "-D", "data", "-U", "gradus", "-A", "trust", "--no-sync")
 
     def run(self, program, *arguments):
-        path = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=program)
         return subprocess.run(
-            [*AS_OWNER, path, *arguments],
+            [*AS_OWNER, postgres_program(program), *arguments],
             cwd=self.folder,
             check=True,
             capture_output=True,
@@ -60,6 +89,9 @@ class Postgres:
 
 class Proxy(Endpoint):
     def __init__(self, folder, servers):
+        # ./dev sets this only where the system has no HAProxy and it cannot install one.
+        if os.environ.get("GRADUS_WITHOUT_HAPROXY"):
+            pytest.skip("HAProxy is not installed, and conda-forge has none")
         super().__init__(f"127.0.0.1:{free_port()}")
         self._log = folder / "haproxy.log"
         self._variables = {"LISTEN": self.address}

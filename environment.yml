@@ -1,0 +1,43 @@
+# The second toolchain: all that `./dev demo` and `./dev test` need, for any Linux and without root.
+# `./dev` installs it in build/conda, and installs it again when this file changes.
+#
+# The compiler, and the libraries whose releases often break source, are held to the versions that
+# CI tests. The version of gRPC decides those of protobuf and Abseil.
+# conda-forge has no HAProxy, so the tests take the system's.
+name: gradus
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # These build the tree.
+  - ccache
+  - cmake>=3.25
+  - gcc=15
+  - gxx=15
+  - ninja
+  # The libraries and the programs link these.
+  - cli11=2
+  - eigen=5
+  - fmt=12
+  - libabseil
+  - libgrpc=1.83
+  - libhwy=1.4
+  - libpq
+  - libprotobuf
+  - libsqlite
+  - nlohmann_json=3
+  - openssl
+  - prometheus-cpp=1
+  - spdlog>=1.15,<2
+  - tbb-devel
+  - tomlplusplus=3
+  - xxhash
+  - zlib
+  # Only the tests and the benchmarks use these.
+  - benchmark
+  - git
+  - gmock
+  - gtest
+  - postgresql
+  - python=3.13
+  - rapidcheck
