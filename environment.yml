@@ -1,5 +1,6 @@
 # The second toolchain: all that `./dev demo` and `./dev test` need, for any Linux and without root.
-# `./dev` installs it in build/conda, and installs it again when this file changes.
+# `./dev` installs it in build/conda, and installs it again when the list changes. It reads one
+# package from each line, so write a version with no spaces.
 #
 # The compiler, and the libraries whose releases often break source, are held to the versions that
 # CI tests. The version of gRPC decides those of protobuf and Abseil.
@@ -7,7 +8,6 @@
 name: gradus
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   # These build the tree.
   - ccache
