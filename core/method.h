@@ -1,17 +1,30 @@
+// What a method must provide. Run does everything that methods have in common: it checks the
+// answers, counts the steps, applies the stop rules and reopens a stopped run.
+
 #pragma once
+
+#include <absl/status/statusor.h>
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "gradus/core/box.h"
-#include "gradus/core/error.h"
-#include "gradus/core/hyperparameter.h"
 #include "gradus/core/spec.h"
 #include "gradus/core/state.h"
 
 namespace gradus::core {
+
+struct Box;
+
+// Why a run cannot go on from a step. Neither reason counts if that step turns out to have converged.
+struct Obstacle {
+  std::string stall_reason;  // If this is set, the step is applied and the run ends as stalled.
+  absl::Status refusal;      // If this is an error, the step is refused.
+};
 
 // An optimisation method with its settings. It holds no state, so one may serve many threads.
 class Method {
@@ -21,44 +34,82 @@ class Method {
   // `point` is finite, inside the bounds and of the spec's type.
   virtual State Start(Vector point) const = 0;
 
-  // The change that `evaluation` makes to a running state. Its gradient has the state's type and
-  // the right length, unless it failed.
-  virtual absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const = 0;
-
-  // Whether an evaluation may bring its own learning rate.
-  virtual bool TakesStepRates() const { return false; }
+  // Computes a step. `answers` has one evaluation for each request, in the same order, and each
+  // gradient has the state's type and the right length unless it failed. `change` starts as a copy
+  // of `state` with the step counted.
+  virtual absl::StatusOr<Obstacle> Tell(const State& state, std::span<const Evaluation> answers,
+                                        Change& change) const = 0;
 
   virtual Vector Solution(const State& state) const = 0;
 
-  // The change that fits a state made under `before` to this method's settings. It keeps a pending
-  // query, and reopens a stopped state that these settings would not have stopped.
-  virtual Change Adopt(const State& state, const Spec& before) const = 0;
+  // The user's stop rules as they apply to `state`. A method may add a default tolerance, or remove
+  // one that its latest evaluation cannot be trusted to meet.
+  virtual StopRules RulesInForce(const State& /*state*/, StopRules rules) const { return rules; }
 
-  // Whether a state from outside has all that the other calls rely on.
-  virtual bool Fits(const State& state) const = 0;
+  // Called when the stop rules have been applied to `change`, and the run is stopped either there or
+  // in `before`. `stalled` says whether Tell gave a stall reason.
+  virtual void OnStopOrReopen(const State& before, bool stalled, Change& change) const = 0;
+
+  // Fits a state that was made under the spec `before` to this method's settings. It must keep the
+  // query of a running state. For a stopped state, it gives whether the tolerances may still be
+  // judged by the latest evaluation.
+  virtual bool OnSpecChanged(const Spec& before, State& state) const = 0;
+
+  // Whether a state that was read from outside has all that the other calls rely on.
+  virtual bool IsValidState(const State& state) const = 0;
 };
+
+// The values that a setting may take.
+struct Range {
+  enum class Kind : uint8_t { kReal, kWhole, kFlag };
+
+  double low;
+  double high;
+  bool holds_low;
+  bool holds_high;
+  Kind kind = Kind::kReal;
+
+  bool Holds(double value) const;  // It never holds NaN.
+  std::string ToString() const;    // Such as "in [0, 1)".
+};
+
+// A row of a method's table of hyperparameters.
+struct Hyperparameter {
+  std::string_view name;
+  std::optional<double> default_value;  // If it is unset, the method works one out.
+  Range range;
+};
+
+// What a method can do and what it needs. server_info.proto describes each.
+struct Capabilities {
+  bool element_wise = false;
+  bool takes_bounds = false;
+  bool takes_schedule = false;
+  bool takes_rows = false;
+  bool adapts_rate = false;
+  bool needs_values = false;
+  bool needs_products = false;
+
+  GRADUS_FIELDS(element_wise, takes_bounds, takes_schedule, takes_rows, adapts_rate, needs_values,
+                needs_products)
+};
+
+// The recurrences that analysis/momentum.h describes. Gradient descent is heavy ball with μ = 0.
+enum class MomentumTheory : uint8_t { kNone, kHeavyBall, kNesterov };
 
 // A method's entry in the registry.
 struct MethodInfo {
   std::string_view name;
   std::string_view summary;
   std::vector<Hyperparameter> hyperparameters;
-  bool element_wise = false;
-  bool takes_bounds = true;
-  // The spec is resolved.
-  std::function<std::unique_ptr<Method>(const Spec&, Box)> make;
-  // The most vectors of the state's type that a step has alive at once, the gradient included.
+  Capabilities capabilities;
+  MomentumTheory theory = MomentumTheory::kNone;
+  // Makes the method for a resolved spec.
+  std::function<std::unique_ptr<Method>(const Spec&, const Box&)> make;
+  // Gives the most vectors of the state's type that a step has alive at once, with the gradient.
   std::function<size_t(const Spec&)> peak_vectors;
-  // Optional. Sees the spec as given, to check or fill in what a table cannot express.
+  // If this is set, it sees the spec as given, to check or fill in what a table cannot express.
   std::function<absl::Status(Spec&, size_t dimension)> complete;
 };
-
-// Every method, on the best SIMD target that this CPU has.
-const std::vector<MethodInfo>& Methods();
-
-absl::StatusOr<const MethodInfo*> FindMethod(std::string_view name);
-
-// Such as "AVX2".
-std::string_view SimdTarget();
 
 }  // namespace gradus::core

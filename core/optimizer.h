@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <Eigen/Core>
 #include <iosfwd>
 #include <optional>
@@ -15,25 +17,34 @@ namespace gradus::core {
 //     absl::Status told = optimizer->Tell(Gradient(optimizer->Ask()));
 //   }
 //   Eigen::VectorXd answer = optimizer->Solution();
+//
+// Eigen allocates differently under flags such as -mavx2, so everything that touches an Eigen
+// vector is inline here, and is compiled with the caller's flags.
 class Optimizer {
  public:
   using VectorRef = Eigen::Ref<const Eigen::VectorXd>;
 
-  static absl::StatusOr<Optimizer> Create(const Spec& spec, const VectorRef& start);
+  static absl::StatusOr<Optimizer> Create(const Spec& spec, const VectorRef& start) {
+    absl::StatusOr<Run> run = Run::Start(spec, FromEigen(start));
+    if (!run.ok()) return run.status();
+    return Optimizer(*std::move(run));
+  }
 
   // Where to evaluate next, and what is wanted there.
-  Eigen::VectorXd Ask() const;
-  Want want() const { return run_.state().want; }
+  Eigen::VectorXd Ask() const { return ToEigen(run_.Ask().requests.front().point); }
+  Want want() const { return run_.Ask().requests.front().want; }
 
   // A refusal changes nothing.
-  absl::Status Tell(const VectorRef& gradient, std::optional<double> value = std::nullopt);
-  // The objective is undefined at this trial point.
-  absl::Status TellFailed();
+  absl::Status Tell(const VectorRef& gradient, std::optional<double> value = std::nullopt) {
+    return Answer({.gradient = FromEigen(gradient), .value = value});
+  }
+  // Says that the objective is undefined at this trial point.
+  absl::Status TellFailed() { return Answer({.failed = true}); }
 
-  Eigen::VectorXd Solution() const;
+  Eigen::VectorXd Solution() const { return ToEigen(run_.Solution()); }
   const Progress& progress() const { return run_.progress(); }
 
-  // With the values in force.
+  // The spec has every default written out.
   const Spec& spec() const { return run_.spec(); }
   absl::Status Update(const Spec& spec);
 
@@ -43,6 +54,17 @@ class Optimizer {
 
  private:
   explicit Optimizer(Run run) : run_(std::move(run)) {}
+
+  absl::Status Answer(Evaluation evaluation);
+
+  static Vector FromEigen(const VectorRef& values) {
+    return Vector::Copy(std::span(values.data(), values.size()));
+  }
+
+  static Eigen::VectorXd ToEigen(const Vector& vector) {
+    const Vector wide = vector.As(DataType::kFloat64);
+    return Eigen::VectorXd::Map(wide.values<double>().data(), std::ssize(wide));
+  }
 
   Run run_;
 };

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <hwy/cache_control.h>
 
-#include "gradus/core/method.h"
-#include "gradus/core/rules/driver.h"
+#include "gradus/core/elementwise/driver.h"
+#include "gradus/core/registry.h"
 #include "gradus/core/search/methods.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,25 +14,25 @@
 
 // These have no include guards: each target needs its own copy. A file may use those above it.
 // clang-format off
-#include "gradus/core/simd/lanes-inl.h"
-#include "gradus/core/simd/fused_loop-inl.h"
-#include "gradus/core/rules/gradient_descent-inl.h"
-#include "gradus/core/rules/momentum-inl.h"
-#include "gradus/core/rules/nesterov-inl.h"
-#include "gradus/core/rules/adagrad-inl.h"
-#include "gradus/core/rules/rmsprop-inl.h"
-#include "gradus/core/rules/adadelta-inl.h"
-#include "gradus/core/rules/adam-inl.h"
-#include "gradus/core/rules/sgd_hd-inl.h"
-#include "gradus/core/rules/sgdn_hd-inl.h"
-#include "gradus/core/rules/adam_hd-inl.h"
-#include "gradus/core/rules/adamw-inl.h"
-#include "gradus/core/rules/amsgrad-inl.h"
-#include "gradus/core/rules/nadam-inl.h"
-#include "gradus/core/rules/radam-inl.h"
-#include "gradus/core/rules/adamax-inl.h"
-#include "gradus/core/rules/yogi-inl.h"
-#include "gradus/core/rules/lion-inl.h"
+#include "gradus/core/elementwise/lanes-inl.h"
+#include "gradus/core/elementwise/fused_loop-inl.h"
+#include "gradus/core/elementwise/rules/gradient_descent-inl.h"
+#include "gradus/core/elementwise/rules/momentum-inl.h"
+#include "gradus/core/elementwise/rules/nesterov-inl.h"
+#include "gradus/core/elementwise/rules/adagrad-inl.h"
+#include "gradus/core/elementwise/rules/rmsprop-inl.h"
+#include "gradus/core/elementwise/rules/adadelta-inl.h"
+#include "gradus/core/elementwise/rules/adam-inl.h"
+#include "gradus/core/elementwise/rules/sgd_hd-inl.h"
+#include "gradus/core/elementwise/rules/sgdn_hd-inl.h"
+#include "gradus/core/elementwise/rules/adam_hd-inl.h"
+#include "gradus/core/elementwise/rules/adamw-inl.h"
+#include "gradus/core/elementwise/rules/amsgrad-inl.h"
+#include "gradus/core/elementwise/rules/nadam-inl.h"
+#include "gradus/core/elementwise/rules/radam-inl.h"
+#include "gradus/core/elementwise/rules/adamax-inl.h"
+#include "gradus/core/elementwise/rules/yogi-inl.h"
+#include "gradus/core/elementwise/rules/lion-inl.h"
 // clang-format on
 
 namespace gradus::core::HWY_NAMESPACE {

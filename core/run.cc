@@ -1,85 +1,73 @@
 #include "gradus/core/run.h"
 
+#include <algorithm>
+#include <ranges>
+
+#include "gradus/core/elementwise/rows.h"
 #include "gradus/core/evaluation.h"
-#include "gradus/core/rows.h"
-#include "gradus/core/rules/settings.h"
-#include "gradus/core/stop_rules.h"
+#include "gradus/core/settings/bounds.h"
+#include "gradus/core/settings/resolve.h"
+#include "gradus/core/settings/stop_rules.h"
 
 namespace gradus::core {
 namespace {
 
-absl::Status CheckSameKind(const Spec& before, const Spec& after) {
-  if (after.method != before.method) {
-    return Error(kBadSetting, "method cannot change from {} to {}: the state would mean nothing",
-                 before.method, after.method);
+// Calls `visit` with every vector that `value` holds, at any depth.
+template <class T>
+void ForEachVector(const T& value, const auto& visit) {
+  const auto recur = [&](const auto&... parts) { (ForEachVector(parts, visit), ...); };
+  if constexpr (std::is_same_v<T, Vector>) {
+    if (!value.empty()) visit(value);
+  } else if constexpr (HasFields<T>) {
+    std::apply(recur, value.Fields());
+  } else if constexpr (requires { value.index(); }) {
+    std::visit(recur, value);
+  } else if constexpr (std::ranges::range<T> && !std::is_same_v<T, std::string>) {
+    for (const auto& item : value) recur(item);
   }
-  if (after.data_type != before.data_type) {
-    return Error(kBadSetting, "data_type cannot change from {} to {}", NameOf(before.data_type),
-                 NameOf(after.data_type));
-  }
-  if (after.row_size != before.row_size) {
-    return Error(kBadSetting, "row_size cannot change from {} to {}", before.row_size,
-                 after.row_size);
-  }
-  GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(before.method));
-  for (const Hyperparameter& row : info->hyperparameters) {
-    if (row.range.kind == Range::Kind::kFlag &&
-        after.hyperparameters[row.name] != before.hyperparameters[row.name]) {
-      return Error(kBadSetting, "{} cannot change: each form of {} keeps a different state",
-                   row.name, before.method);
-    }
-  }
-  return absl::OkStatus();
+}
+
+bool IsAnswered(const State& state, uint32_t request) {
+  return std::ranges::binary_search(state.answers, request, {}, &Evaluation::request);
+}
+
+size_t PeakBytesOf(const MethodInfo& info, const Spec& spec, size_t dimension) {
+  const size_t vectors = info.peak_vectors(spec) + (spec.bounds.any() ? 2 : 0);
+  return vectors * dimension * SizeOf(spec.data_type) + spec.bounds.lower.bytes().size() +
+         spec.bounds.upper.bytes().size();
 }
 
 }  // namespace
 
 absl::StatusOr<Spec> Resolve(Spec spec, size_t dimension) {
-  if (dimension == 0) return Error(kWrongLength, "the initial point is empty; it needs a value");
-  if (dimension > kMaxDimension) {
-    return Error(kOverLimit, "dimension is {}; the limit is {}", dimension, kMaxDimension);
-  }
   GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(spec.method));
-  if (info->complete) GRADUS_RETURN_IF_ERROR(info->complete(spec, dimension));
-  GRADUS_ASSIGN_OR_RETURN(spec.hyperparameters, Resolve(info->name, info->hyperparameters,
-                                                        spec.hyperparameters, spec.data_type));
-  GRADUS_RETURN_IF_ERROR(Check(spec.stop));
-  if (spec.bounds.any() && !info->takes_bounds) {
-    return Error(kBadSetting, "{} cannot honour bounds; use lbfgs or an element-wise rule",
-                 spec.method);
-  }
-  if (const std::string_view setting = AnyRuleSetting(spec);
-      !info->element_wise && !setting.empty()) {
-    return Error(kBadSetting,
-                 "{} cannot honour {}: it needs the whole, true gradient, and sets its own step",
-                 spec.method, setting);
-  }
-  GRADUS_RETURN_IF_ERROR(CheckRuleSettings(spec, dimension));
-  return spec;
+  return ResolveSpec(*info, std::move(spec), dimension);
 }
 
 size_t PeakBytes(const Spec& spec, size_t dimension) {
-  const size_t vectors =
-      (*FindMethod(spec.method))->peak_vectors(spec) + (spec.bounds.any() ? 2 : 0);
-  return vectors * dimension * SizeOf(spec.data_type) + spec.bounds.lower.bytes().size() +
-         spec.bounds.upper.bytes().size();
+  return PeakBytesOf(**FindMethod(spec.method), spec, dimension);
 }
 
-absl::StatusOr<Run> Run::Configure(const Spec& spec, size_t dimension, Box* box) {
+absl::StatusOr<Run> Run::Configure(const MethodInfo& info, const Spec& spec, size_t dimension,
+                                   Box& box) {
   Run run;
+  run.info_ = &info;
   run.dimension_ = dimension;
-  GRADUS_ASSIGN_OR_RETURN(run.spec_, Resolve(spec, dimension));
-  GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(spec.method));
-  GRADUS_ASSIGN_OR_RETURN(const Box made, Box::Make(spec.bounds, spec.data_type, dimension));
-  run.peak_bytes_ = PeakBytes(run.spec_, dimension);
-  run.method_ = info->make(run.spec_, made);
-  if (box != nullptr) *box = made;
+  GRADUS_ASSIGN_OR_RETURN(run.spec_, ResolveSpec(info, spec, dimension));
+  GRADUS_ASSIGN_OR_RETURN(box, Box::Make(spec.bounds, spec.data_type, dimension));
+  run.peak_bytes_ = PeakBytesOf(info, run.spec_, dimension);
+  run.method_ = info.make(run.spec_, box);
   return run;
 }
 
 absl::StatusOr<Run> Run::Start(const Spec& spec, const Vector& start) {
+  GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(spec.method));
+  return Start(*info, spec, start);
+}
+
+absl::StatusOr<Run> Run::Start(const MethodInfo& info, const Spec& spec, const Vector& start) {
   Box box;
-  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(spec, start.size(), &box));
+  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(info, spec, start.size(), box));
   const Vector point = start.As(spec.data_type);
   GRADUS_RETURN_IF_ERROR(CheckFinite(point, "initial_point"));
   GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, point, "initial_point"));
@@ -88,66 +76,150 @@ absl::StatusOr<Run> Run::Start(const Spec& spec, const Vector& start) {
 }
 
 absl::StatusOr<Run> Run::Restore(const Spec& spec, State state) {
-  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(spec, state.vectors[kPoint].size()));
-  for (const auto& [name, vector] : state.vectors) {
-    if (vector.size() != run.dimension_ || vector.type() != spec.data_type) {
-      return Error(kDamaged, "slot {} has {} {} values, but the session has {} {} parameters",
-                   Quote(name), vector.size(), NameOf(vector.type()), run.dimension_,
-                   NameOf(spec.data_type));
-    }
-    if (vector.FirstNonFinite()) return Error(kDamaged, "slot {} is not finite", Quote(name));
-  }
-  if (state.progress.state > RunState::kStalled || state.want > Want::kProduct ||
-      !run.method_->Fits(state)) {
-    return Error(kDamaged, "the state is not one that {} can be in", spec.method);
-  }
+  if (state.requests.empty()) return Error(kDamaged, "the state has no pending query");
+  GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info, FindMethod(spec.method));
+  Box box;
+  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(*info, spec, state.request().point.size(), box));
+  GRADUS_RETURN_IF_ERROR(run.CheckState(state));
+  bool finite = true;
+  const auto check = [&](const Vector& vector) { finite = finite && !vector.FirstNonFinite(); };
+  ForEachVector(state.requests, check);
+  ForEachVector(state.method, check);
+  if (!finite) return Error(kDamaged, "a vector of the state is not finite");
   run.state_ = std::move(state);
   return run;
 }
 
-absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
-  if (!progress().running()) {
-    return Error(kStopped, "the session has stopped: {}", progress().stop_reason);
+absl::Status Run::CheckState(const State& state) const {
+  absl::Status status;
+  ForEachVector(state, [&](const Vector& vector) {
+    if (vector.size() == dimension_ && vector.type() == spec_.data_type) return;
+    status = Error(kDamaged,
+                   "a vector of the state has {} {} values, but the session has {} {} parameters",
+                   vector.size(), NameOf(vector.type()), dimension_, NameOf(spec_.data_type));
+  });
+  GRADUS_RETURN_IF_ERROR(status);
+  const auto is_whole = [](const Request& request) {
+    return !request.point.empty() && request.want <= Want::kProduct;
+  };
+  if (state.progress.state <= RunState::kStalled && state.answers.size() < state.requests.size() &&
+      std::ranges::all_of(state.requests, is_whole) && method_->IsValidState(state)) {
+    return absl::OkStatus();
   }
-  if (evaluation.sets_rate() && !method_->TakesStepRates()) {
+  return Error(kDamaged, "the state is not one that {} can be in", spec_.method);
+}
+
+Query Run::Ask() const {
+  Query query{.step = progress().steps + 1};
+  for (const Request& request : state_.requests) {
+    if (!IsAnswered(state_, request.id)) query.requests.push_back(request);
+  }
+  return query;
+}
+
+absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
+  if (!progress().running())
+    return Error(kStopped, "the session has stopped: {}", progress().stop_reason);
+  if (!std::ranges::binary_search(state_.requests, evaluation.request, {}, &Request::id) ||
+      IsAnswered(state_, evaluation.request)) {
+    return Error(kBadRequest, "step {} is not waiting for an answer to request {}",
+                 progress().steps + 1, evaluation.request);
+  }
+  if (evaluation.sets_rate() && info_->capabilities.adapts_rate) {
     return Error(kBadRequest, "a learning rate cannot be given with a step: {} sets its own",
                  spec_.method);
   }
+  const size_t size = evaluation.gradient.size();
   if (evaluation.rows) {
     GRADUS_RETURN_IF_ERROR(CheckRows(*evaluation.rows, "rows", spec_.row_size, dimension_));
-    if (evaluation.gradient.size() != evaluation.rows->size() * spec_.row_size) {
-      return Error(kWrongLength, "gradient has {} values; {} rows of {} need {}",
-                   evaluation.gradient.size(), evaluation.rows->size(), spec_.row_size,
-                   evaluation.rows->size() * spec_.row_size);
-    }
-  } else if (evaluation.gradient.size() != dimension_ &&
-             !(evaluation.failed && evaluation.gradient.empty())) {
-    return Error(kWrongLength, "gradient has {} values; the session has {} parameters",
-                 evaluation.gradient.size(), dimension_);
+    const size_t needed = evaluation.rows->size() * spec_.row_size;
+    if (size == needed) return absl::OkStatus();
+    return Error(kWrongLength, "gradient has {} values; {} rows of {} need {}", size,
+                 evaluation.rows->size(), spec_.row_size, needed);
   }
-  if (evaluation.gradient.type() == spec_.data_type) return method_->Tell(state_, evaluation);
-  Evaluation converted = evaluation;
-  converted.gradient = evaluation.gradient.As(spec_.data_type);
-  return method_->Tell(state_, converted);
+  if (size == dimension_ || (evaluation.failed && size == 0)) return absl::OkStatus();
+  return Error(kWrongLength, "gradient has {} values; the session has {} parameters", size,
+               dimension_);
 }
 
-absl::Status Run::Step(const Evaluation& evaluation) {
-  GRADUS_ASSIGN_OR_RETURN(Change change, Tell(evaluation));
-  Apply(std::move(change));
+absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
+  GRADUS_RETURN_IF_ERROR(CheckAnswer(evaluation));
+  Change change{.state = state_};
+  if (state_.requests.size() == 1 && evaluation.gradient.type() == spec_.data_type) {
+    GRADUS_RETURN_IF_ERROR(MakeStep({&evaluation, 1}, change));
+    return change;
+  }
+  // The method sees the answers in order of id, so its step does not depend on their arrival.
+  std::vector<Evaluation>& answers = change.state.answers;
+  const auto place = std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
+  answers.insert(place, evaluation)->gradient = evaluation.gradient.As(spec_.data_type);
+  if (answers.size() == state_.requests.size())
+    GRADUS_RETURN_IF_ERROR(MakeStep(std::exchange(answers, {}), change));
+  return change;
+}
+
+absl::Status Run::MakeStep(std::span<const Evaluation> answers, Change& change) const {
+  Progress& progress = change.state.progress;
+  ++progress.steps;
+  GRADUS_ASSIGN_OR_RETURN(const Obstacle obstacle, method_->Tell(state_, answers, change));
+  ApplyStopRules(method_->RulesInForce(change.state, spec_.stop), change.state);
+  const bool stalled = !obstacle.stall_reason.empty();
+  if (progress.state != RunState::kConverged) {
+    GRADUS_RETURN_IF_ERROR(obstacle.refusal);
+    if (stalled) {
+      progress.state = RunState::kStalled;
+      progress.stop_reason = obstacle.stall_reason;
+    }
+  }
+  if (!progress.running()) method_->OnStopOrReopen(state_, stalled, change);
   return absl::OkStatus();
 }
 
+void Run::Reserve(const Change& change) {
+  if (change.rows) UnshareTables(state_);
+}
+
+void Run::Apply(Change&& change) noexcept {
+  if (change.rows) ScatterRows(*change.rows, state_, change.state);
+  state_ = std::move(change.state);
+}
+
+absl::Status Run::Step(const Evaluation& evaluation) {
+  absl::StatusOr<Change> change = Tell(evaluation);
+  if (!change.ok()) return change.status();
+  Reserve(*change);
+  Apply(*std::move(change));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Change> Run::ChangeTo(State state) const {
+  GRADUS_RETURN_IF_ERROR(CheckState(state));
+  return Change{.state = std::move(state)};
+}
+
 absl::StatusOr<Run> Run::With(const Spec& spec) const {
-  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(spec, dimension_));
-  GRADUS_RETURN_IF_ERROR(CheckSameKind(spec_, run.spec_));
+  GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info,
+                          spec.method == spec_.method ? info_ : FindMethod(spec.method));
+  Box box;
+  GRADUS_ASSIGN_OR_RETURN(Run run, Configure(*info, spec, dimension_, box));
+  GRADUS_RETURN_IF_ERROR(CheckSpecChange(*info, spec_, run.spec_));
   if (spec.bounds != spec_.bounds) {
     GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, Solution(), "the solution"));
-    if (progress().running()) {
-      GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, Ask().point, "the pending query"));
+    for (const Request& request : progress().running() ? state_.requests : Requests())
+      GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, request.point, "the pending query"));
+  }
+  Change change{.state = state_};
+  if (run.spec_ != spec_) {
+    const Method& method = *run.method_;
+    const bool tolerances_apply = method.OnSpecChanged(spec_, change.state);
+    if (!progress().running()) {
+      ApplyStopRules(tolerances_apply ? method.RulesInForce(change.state, run.spec_.stop)
+                                      : WithoutTolerances(run.spec_.stop),
+                     change.state);
+      method.OnStopOrReopen(state_, /*stalled=*/false, change);
     }
   }
-  run.state_ = state_;
-  if (run.spec_ != spec_) run.Apply(run.method_->Adopt(state_, spec_));
+  run.state_ = std::move(change.state);
   return run;
 }
 

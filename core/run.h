@@ -1,52 +1,68 @@
 #pragma once
 
+#include <absl/status/statusor.h>
+
 #include <memory>
 
 #include "gradus/core/method.h"
+#include "gradus/core/registry.h"
 
 namespace gradus::core {
 
-// Rises whenever the same inputs could give other bits than before.
-inline constexpr uint32_t kNumericsVersion = 1;
-
-// The most parameters that a run may have.
-inline constexpr size_t kMaxDimension = 1'000'000'000;
-
-// `spec` checked, with every default written out.
+// Checks `spec`, and gives it with every default written out.
 absl::StatusOr<Spec> Resolve(Spec spec, size_t dimension);
 
-// The most memory that a run takes, in mid-step. The spec is resolved.
+// The most memory that a run with this resolved spec takes, in the middle of a step.
 size_t PeakBytes(const Spec& spec, size_t dimension);
 
-// A method with its state. Copies are cheap, since they share vectors, and go their own ways.
+// A method with its state. Copies are cheap, since they share vectors, and are independent.
 class Run {
  public:
   static absl::StatusOr<Run> Start(const Spec& spec, const Vector& start);
-  // Trusts neither argument.
+  // The same with a method that need not be in the registry. `info` must outlive the run.
+  static absl::StatusOr<Run> Start(const MethodInfo& info, const Spec& spec, const Vector& start);
+  // Checks both arguments, which may have come from a damaged file.
   static absl::StatusOr<Run> Restore(const Spec& spec, State state);
 
+  const MethodInfo& info() const { return *info_; }
   const Spec& spec() const { return spec_; }
   const State& state() const { return state_; }
   const Progress& progress() const { return state_.progress; }
   size_t dimension() const { return dimension_; }
   size_t peak_bytes() const { return peak_bytes_; }
 
-  Query Ask() const { return core::Ask(state_); }
+  // The requests that have yet to be answered.
+  Query Ask() const;
   Vector Solution() const { return method_->Solution(state_); }
 
-  // A step in two halves, so that a caller can store it in between.
-  absl::StatusOr<Change> Tell(const Evaluation& evaluation) const;
-  void Apply(Change change) { core::Apply(state_, std::move(change)); }
+  // Takes the answer to one request. When it is the last, the method makes a step.
   absl::Status Step(const Evaluation& evaluation);
 
-  // The same state and pending query under other settings.
+  // The same in three parts, so that a caller can store the change before it is applied. Tell
+  // computes it, Reserve allocates what applying it needs, and Apply cannot fail. The run must not
+  // be copied or asked between the last two.
+  absl::StatusOr<Change> Tell(const Evaluation& evaluation) const;
+  void Reserve(const Change& change);
+  void Apply(Change&& change) noexcept;
+
+  // The change to a state that was read from a log, if it is one that this run can be in.
+  absl::StatusOr<Change> ChangeTo(State state) const;
+
+  // The same state and pending query under other settings. A stopped run is reopened if the new
+  // stop rules would not have stopped it.
   absl::StatusOr<Run> With(const Spec& spec) const;
 
  private:
   Run() = default;
-  // A run with no state yet.
-  static absl::StatusOr<Run> Configure(const Spec& spec, size_t dimension, Box* box = nullptr);
 
+  // Makes a run that has no state yet.
+  static absl::StatusOr<Run> Configure(const MethodInfo& info, const Spec& spec, size_t dimension,
+                                       Box& box);
+  absl::Status CheckAnswer(const Evaluation& evaluation) const;
+  absl::Status CheckState(const State& state) const;
+  absl::Status MakeStep(std::span<const Evaluation> answers, Change& change) const;
+
+  const MethodInfo* info_ = nullptr;
   Spec spec_;
   size_t dimension_ = 0;
   size_t peak_bytes_ = 0;

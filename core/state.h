@@ -1,93 +1,117 @@
+// A run as plain data: what it asks, what it is told, and what it remembers.
+
 #pragma once
+
+#include <absl/container/inlined_vector.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
+#include <vector>
 
-#include "gradus/core/named.h"
-#include "gradus/core/vector.h"
+#include "gradus/core/base/fields.h"
+#include "gradus/core/linalg/vector.h"
+#include "gradus/core/search/search_state.h"
 
 namespace gradus::core {
 
 enum class RunState : uint8_t { kRunning, kConverged, kStepLimit, kStalled };
+
 enum class Want : uint8_t { kGradient, kValueAndGradient, kProduct };
 
 struct Progress {
   RunState state = RunState::kRunning;
   std::string stop_reason;
-  uint64_t steps = 0;       // Evaluations applied.
-  uint64_t iterations = 0;  // Moves of the solution.
-  // Of the latest accepted evaluation.
+  uint64_t steps = 0;       // How many queries have been answered.
+  uint64_t iterations = 0;  // How often the solution has moved.
+  // These two are of the latest accepted evaluation. The norm is max|g|.
   std::optional<double> value;
-  std::optional<double> gradient_norm;  // max|g|
+  std::optional<double> gradient_norm;
   std::optional<double> learning_rate;
 
   bool running() const { return state == RunState::kRunning; }
   bool operator==(const Progress&) const = default;
-  static void Fields(auto& archive, auto& self) {
-    archive(self.state, self.stop_reason, self.steps, self.iterations, self.value,
-            self.gradient_norm, self.learning_rate);
-  }
+  GRADUS_FIELDS(state, stop_reason, steps, iterations, value, gradient_norm, learning_rate)
 };
 
-// The name of the vector that the pending query asks about. Every state has it.
-inline constexpr std::string_view kPoint = "point";
-
-// All that a method remembers. Every vector has the session's type and dimension.
-struct State {
-  Progress progress;
+// One evaluation that a method asks for.
+struct Request {
+  uint32_t id = 0;  // It is unique within its query.
+  Vector point;
   Want want = Want::kGradient;
-  Named<double> scalars;
-  Named<Vector> vectors;
 
-  bool operator==(const State&) const = default;
-  static void Fields(auto& archive, auto& self) {
-    archive(self.progress, self.want, self.scalars, self.vectors);
-  }
+  bool operator==(const Request&) const = default;
+  GRADUS_FIELDS(id, point, want)
+};
+
+using Requests = absl::InlinedVector<Request, 1>;
+
+// What must be evaluated before the next step. The requests may be answered in any order. Most
+// methods make a single request, with the id 0.
+struct Query {
+  uint64_t step = 0;
+  Requests requests;
 };
 
 using Rows = std::vector<uint64_t>;
 
-// The way from one state to the next. `vectors` holds only those that change; an empty one goes.
-struct Change {
-  explicit Change(const State& from)
-      : progress(from.progress), want(from.want), scalars(from.scalars) {}
-
-  Progress progress;
-  Want want;
-  Named<double> scalars;
-  Named<Vector> vectors;
-  std::optional<Rows> rows;  // If set, `vectors` holds only these rows of each.
-};
-
-void Apply(State& state, Change change);
-
-// What to evaluate next.
-struct Query {
-  uint64_t step = 0;
-  Vector point;
-  Want want = Want::kGradient;
-};
-
-inline Query Ask(const State& state) {
-  return {.step = state.progress.steps + 1, .point = state.vectors[kPoint], .want = state.want};
-}
-
-// The answer to a query.
+// The answer to one request.
 struct Evaluation {
   Vector gradient;
   std::optional<double> value;
   bool failed = false;                       // The objective is undefined at the point.
-  std::optional<double> learning_rate;       // For this step only.
-  std::vector<double> group_learning_rates;  // Likewise, one for each group.
-  std::optional<Rows> rows;                  // If set, the gradient holds only these.
+  std::optional<double> learning_rate;       // It applies to this step only.
+  std::vector<double> group_learning_rates;  // So do these, one for each group.
+  std::optional<Rows> rows;                  // If it is set, the gradient holds only these rows.
+  uint32_t request = 0;                      // The id of the request.
 
   bool sets_rate() const { return learning_rate || !group_learning_rates.empty(); }
+  bool operator==(const Evaluation&) const = default;
+  GRADUS_FIELDS(gradient, value, failed, learning_rate, group_learning_rates, rows, request)
+};
 
-  static void Fields(auto& archive, auto& self) {
-    archive(self.gradient, self.value, self.failed, self.learning_rate, self.group_learning_rates,
-            self.rows);
-  }
+// What the value tolerance is compared with.
+struct ValueTrend {
+  std::optional<double> last_value;
+  std::optional<double> relative_change;  // From the value before, over the larger magnitude.
+
+  bool operator==(const ValueTrend&) const = default;
+  GRADUS_FIELDS(last_value, relative_change)
+};
+
+// The state of an element-wise rule. Its parameters are the point of its request.
+struct RuleState {
+  Named<Vector> slots;                 // The rule's vectors, in the order of its kSlots.
+  Named<double> products;              // Running products, such as β₁ᵗ.
+  std::optional<double> adapted_rate;  // The rate, in a rule that follows its hypergradient.
+
+  bool operator==(const RuleState&) const = default;
+  GRADUS_FIELDS(slots, products, adapted_rate)
+};
+
+// Everything that a run remembers. Copies are cheap, since they share their vectors.
+struct State {
+  Progress progress;
+  Requests requests;                // The pending query, in order of id.
+  std::vector<Evaluation> answers;  // The answers to it so far, in the same order.
+  ValueTrend trend;
+  std::variant<RuleState, SearchState, LinearCgState> method;
+
+  // The request of a method that makes only one.
+  Request& request() { return requests.front(); }
+  const Request& request() const { return requests.front(); }
+
+  bool operator==(const State&) const = default;
+  GRADUS_FIELDS(progress, requests, answers, trend, method)
+};
+
+// The way from one state to the next, which has been computed but not yet applied.
+struct Change {
+  State state;
+  // If this is set, the point and the slots of `state` hold only these rows, and the other rows keep
+  // their values.
+  std::optional<Rows> rows;
 };
 
 }  // namespace gradus::core

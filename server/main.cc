@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "gradus/core/threads.h"
+#include "gradus/core/linalg/threads.h"
 #include "gradus/server/flags.h"
 #include "gradus/server/logging.h"
 #include "gradus/server/machine.h"

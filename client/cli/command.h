@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "gradus/client/client.h"
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::cli {
 

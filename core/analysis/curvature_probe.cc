@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "gradus/core/analysis/ritz.h"
-#include "gradus/core/rules/settings.h"
+#include "gradus/core/settings/resolve.h"
 
 namespace gradus::core {
 namespace {
@@ -17,24 +17,25 @@ bool IsSampled(uint64_t step) {
 
 }  // namespace
 
-std::optional<Dynamics> CurvatureProbe::DynamicsOf(const Spec& spec) {
-  const bool nesterov = spec.method == "nesterov";
-  if (!nesterov && spec.method != "momentum" && spec.method != "gradient_descent")
-    return std::nullopt;
-  return Dynamics{spec.hyperparameters["learning_rate"], spec.hyperparameters["momentum"],
-                  nesterov};
+std::optional<Dynamics> CurvatureProbe::DynamicsOf(const Run& run) {
+  const MomentumTheory theory = run.info().theory;
+  if (theory == MomentumTheory::kNone) return std::nullopt;
+  const Hyperparameters& settings = run.spec().hyperparameters;
+  return Dynamics{settings["learning_rate"], settings["momentum"],
+                  theory == MomentumTheory::kNesterov};
 }
 
 bool CurvatureProbe::Watches(const Run& run) {
-  return run.dimension() <= kMaxDimension && AnyRuleSetting(run.spec()).empty() &&
-         run.spec().hyperparameters["weight_decay"] == 0 && DynamicsOf(run.spec());
+  return run.info().theory != MomentumTheory::kNone && run.dimension() <= kMaxDimension &&
+         FindElementWiseSetting(run.spec()).empty() &&
+         run.spec().hyperparameters["weight_decay"] == 0;
 }
 
 void CurvatureProbe::Observe(const Run& run, const Evaluation& evaluation) {
   if (!Watches(run)) return;
   step_rate_ = evaluation.learning_rate;
   if (!IsSampled(seen_++)) return;
-  points_.push_back(run.Ask().point);
+  points_.push_back(run.state().request().point);
   gradients_.push_back(evaluation.gradient);
   if (points_.size() < kWindow) return;
 
@@ -51,7 +52,7 @@ void CurvatureProbe::Observe(const Run& run, const Evaluation& evaluation) {
   verdicts_.push_back(estimate.spectrum ? 1 : 0);
 }
 
-void CurvatureProbe::Alert() {
+void CurvatureProbe::OnSpecChanged() {
   seen_ = points_.size();  // A window that is being filled goes on as the first.
   step_rate_.reset();
 }
@@ -62,7 +63,7 @@ std::optional<Spectrum> CurvatureProbe::spectrum() const {
   return Spectrum{flattest_, stiffest_};
 }
 
-bool CurvatureProbe::Fits(const Run& run) const {
+bool CurvatureProbe::IsValidFor(const Run& run) const {
   const auto whole = [&](const Vector& vector) { return vector.size() == run.dimension(); };
   return points_.size() == gradients_.size() && points_.size() < kWindow &&
          std::ranges::all_of(points_, whole) && std::ranges::all_of(gradients_, whole);

@@ -5,6 +5,7 @@
 
 #include "gradus/core/analysis/momentum.h"
 #include "gradus/core/run.h"
+#include "gradus/core/settings/hyperparameters.h"
 
 namespace gradus::core {
 
@@ -16,16 +17,16 @@ class CurvatureProbe {
   static constexpr size_t kMaxDimension = 20'000;
   static constexpr size_t kWindow = 9;  // Evaluations, which make 8 secant pairs.
 
-  // The settings of a run that the theory covers: gradient descent, momentum or Nesterov.
-  static std::optional<Dynamics> DynamicsOf(const Spec& spec);
+  // Gives the settings of a run whose method the theory of momentum covers.
+  static std::optional<Dynamics> DynamicsOf(const Run& run);
   static bool Watches(const Run& run);
 
-  // Shows it an evaluation that `run` is about to take.
+  // Shows the probe an evaluation that `run` is about to take.
   void Observe(const Run& run, const Evaluation& evaluation);
-  // The settings have changed, so look more often for a while.
-  void Alert();
+  // Makes the probe sample more often for a while.
+  void OnSpecChanged();
 
-  // Over the whole run. Unset unless three of the last four windows gave an estimate.
+  // The extremes over the whole run. They are unset unless three of the last four windows gave an estimate.
   std::optional<Spectrum> spectrum() const;
   bool has_seen_enough() const { return verdicts_.size() >= 3; }
   bool quadratic() const { return quadratic_; }
@@ -35,20 +36,17 @@ class CurvatureProbe {
     return points_.empty() ? 0 : 2 * points_.size() * points_[0].bytes().size();
   }
 
-  // Whether a probe from outside could be that of `run`.
-  bool Fits(const Run& run) const;
+  // Whether a probe that was read from outside could be that of `run`.
+  bool IsValidFor(const Run& run) const;
 
-  static void Fields(auto& archive, auto& self) {
-    archive(self.seen_, self.points_, self.gradients_, self.verdicts_, self.flattest_,
-            self.stiffest_, self.quadratic_, self.step_rate_);
-  }
+  GRADUS_FIELDS(seen_, points_, gradients_, verdicts_, flattest_, stiffest_, quadratic_, step_rate_)
 
  private:
   uint64_t seen_ = 0;  // Steps since the settings last changed.
-  std::vector<Vector>
-      points_;  // The window being filled. They are shared with the run, not copied.
+  // The window that is being filled. Its vectors are shared with the run, not copied.
+  std::vector<Vector> points_;
   std::vector<Vector> gradients_;
-  std::vector<uint8_t> verdicts_;  // Of the latest windows: 1 where there was an estimate.
+  std::vector<uint32_t> verdicts_;  // For each recent window, 1 if it gave an estimate.
   double flattest_ = kInfinity;
   double stiffest_ = 0;
   bool quadratic_ = true;

@@ -12,7 +12,7 @@ constexpr double kQuadraticPadding = 1.15;
 constexpr double kGeneralPadding = 2.5;
 
 std::string WhyNot(const Run& run, const CurvatureProbe& probe) {
-  if (!CurvatureProbe::DynamicsOf(run.spec())) {
+  if (!CurvatureProbe::DynamicsOf(run)) {
     return fmt::format("the theory covers gradient_descent, momentum and nesterov, not {}",
                        run.spec().method);
   }
@@ -56,7 +56,7 @@ std::string WhatIsHappening(const Dynamics& now, const Mode& stiffest, const Mod
 }  // namespace
 
 Diagnosis Diagnose(const Run& run, const CurvatureProbe& probe) {
-  std::optional<Dynamics> now = CurvatureProbe::DynamicsOf(run.spec());
+  std::optional<Dynamics> now = CurvatureProbe::DynamicsOf(run);
   const std::optional<Spectrum> seen = probe.spectrum();
   if (!now || !seen || !CurvatureProbe::Watches(run))
     return {.summary = fmt::format("Cannot tell: {}.", WhyNot(run, probe))};

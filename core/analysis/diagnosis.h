@@ -9,7 +9,7 @@ namespace gradus::core {
 
 struct Diagnosis {
   struct Findings {
-    // Under the run's own settings.
+    // These two are under the run's own settings.
     Mode stiffest;
     Mode flattest;
     Tuning suggestion;
@@ -19,7 +19,7 @@ struct Diagnosis {
   std::optional<Findings> findings;  // Unset where the gradients do not support an estimate.
 };
 
-// What is holding `run` back, and what to set instead. `probe` has watched it.
+// Says what is holding `run` back, and what to set instead. `probe` must have watched the run.
 Diagnosis Diagnose(const Run& run, const CurvatureProbe& probe);
 
 }  // namespace gradus::core

@@ -5,7 +5,7 @@
 
 #include "gradus/core/analysis/symmetric.h"
 #include "gradus/core/evaluation.h"
-#include "gradus/core/hyperparameter.h"
+#include "gradus/core/settings/hyperparameters.h"
 
 namespace gradus::core {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "gradus/core/analysis/momentum.h"
-#include "gradus/core/error.h"
-#include "gradus/core/vector.h"
+#include "gradus/core/base/error.h"
+#include "gradus/core/linalg/vector.h"
 
 namespace gradus::core {
 

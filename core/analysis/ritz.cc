@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "gradus/core/analysis/symmetric.h"
-#include "gradus/core/search/algebra.h"
+#include "gradus/core/linalg/algebra.h"
 
 namespace gradus::core {
 namespace {

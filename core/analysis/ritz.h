@@ -4,7 +4,7 @@
 #include <span>
 
 #include "gradus/core/analysis/momentum.h"
-#include "gradus/core/vector.h"
+#include "gradus/core/linalg/vector.h"
 
 namespace gradus::core {
 

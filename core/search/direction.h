@@ -1,22 +1,19 @@
+// The part in which line-search methods differ.
+
 #pragma once
 
 #include <memory>
 
-#include "gradus/core/box.h"
 #include "gradus/core/method.h"
-#include "gradus/core/search/draft.h"
+#include "gradus/core/settings/bounds.h"
+#include "gradus/core/settings/hyperparameters.h"
 
 namespace gradus::core {
 
-// The outcome of one line search: from `from`, by `step` along `direction`, to `to`.
+// The outcome of one line search, which went from `from` to `to` by `step` along `direction`.
 struct Move {
-  struct End {
-    Vector point;
-    Vector gradient;
-    double value;
-  };
-  End from;
-  End to;
+  EvaluatedPoint from;
+  EvaluatedPoint to;
   Vector direction;
   double step;
 };
@@ -27,27 +24,30 @@ struct Proposal {
   double step;
 };
 
-// The part in which line-search methods differ. What it remembers, it keeps in the state.
+// A direction holds only settings. What it remembers is in the state's DirectionMemory.
 class Direction {
  public:
   virtual ~Direction() = default;
 
   // c₂ of the Wolfe conditions: how much of the slope may be left at an accepted step.
-  virtual double flatness() const = 0;
+  virtual double wolfe_c2() const = 0;
 
-  // The search to make from `move.to`. If it does not lead downhill, the driver starts afresh.
-  virtual Proposal Next(const Move& move, const Box& box, Draft& draft) const = 0;
+  // Proposes the search to make from `move.to`. If it does not lead downhill, the driver restarts.
+  virtual Proposal Next(const Move& move, const Box& box, DirectionMemory& memory) const = 0;
 
-  virtual void Forget(Draft& /*draft*/) const {}
-  virtual bool Fits(const State& /*state*/) const { return true; }
+  // Called when the driver restarts against the gradient.
+  virtual void Forget(DirectionMemory& /*memory*/) const {}
 };
 
 inline constexpr Hyperparameter kMaxMove{"max_move", kInfinity, {0, kInfinity, false, true}};
 
-// The vectors that the driver has alive at once, its work in float64 included.
+inline constexpr Capabilities kSearchCapabilities{.adapts_rate = true, .needs_values = true};
+
+// The driver has this many vectors alive at once, counting its work in float64.
 inline constexpr size_t kSearchVectors = 24;
 
-// A method that runs line searches along `direction`.
-std::unique_ptr<Method> MakeSearch(const Spec& spec, Box box, std::unique_ptr<Direction> direction);
+// Makes a method that runs line searches along `direction`.
+std::unique_ptr<Method> MakeSearch(const Spec& spec, const Box& box,
+                                   std::unique_ptr<Direction> direction);
 
 }  // namespace gradus::core

@@ -1,28 +1,27 @@
-// Line searches as saved state. Each evaluation either ends a search, and the next begins from the
-// new iterate, or names the search's next trial.
+// Line searches as saved state. Each evaluation either ends a search, so that the next begins from
+// the new iterate, or leads to the search's next trial.
 
 #include <algorithm>
 #include <cmath>
 
 #include "gradus/core/evaluation.h"
-#include "gradus/core/search/algebra.h"
+#include "gradus/core/linalg/algebra.h"
 #include "gradus/core/search/direction.h"
-#include "gradus/core/search/ending.h"
 #include "gradus/core/search/line_search.h"
 #include "gradus/core/search/ray.h"
-#include "gradus/core/search/slots.h"
-#include "gradus/core/search/tolerance.h"
-#include "gradus/core/stop_rules.h"
+#include "gradus/core/search/stopping.h"
+#include "gradus/core/settings/stop_rules.h"
 
 namespace gradus::core {
 namespace {
-
-using namespace search_slots;  // NOLINT(google-build-using-namespace)
 
 // The share of a value that may be rounding error. The second is Hager and Zhang's figure. It is
 // for objectives computed in float32, and for any other once a search has failed.
 constexpr double kFineNoise = 1e-13;
 constexpr double kCoarseNoise = 1e-6;
+
+// This is empty while the run can go on.
+using Stall = std::optional<StallCause>;
 
 class SearchDriver final : public Method {
  public:
@@ -30,58 +29,83 @@ class SearchDriver final : public Method {
       : spec_(std::move(spec)), box_(std::move(box)), direction_(std::move(direction)) {}
 
   State Start(Vector point) const override {
-    State state{.want = Want::kValueAndGradient};
-    for (const std::string_view name : kVectors) state.vectors.Set(name, point);
-    state.scalars.Set(kNoise, point.type() == DataType::kFloat32 ? kCoarseNoise : kFineNoise);
-    return state;
+    const double noise = point.type() == DataType::kFloat32 ? kCoarseNoise : kFineNoise;
+    return {.requests = {{.point = point, .want = Want::kValueAndGradient}},
+            .method = SearchState{.iterate = {point}, .best = {point}, .relative_noise = noise}};
   }
 
-  absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const override {
-    Draft draft(state);
-    ++draft.change.progress.steps;
-    GRADUS_RETURN_IF_ERROR(state.scalars[kSearching] != 0 ? TellTrial(evaluation, draft)
-                                                          : TellStart(evaluation, draft));
-    JudgeSearch(spec_.stop, draft);
-    return std::move(draft.change);
+  absl::StatusOr<Obstacle> Tell(const State& /*state*/, std::span<const Evaluation> answers,
+                                Change& change) const override {
+    State& next = change.state;
+    const SearchState& search = SearchOf(next);
+    GRADUS_ASSIGN_OR_RETURN(const Stall stall,
+                            search.line_search
+                                ? TellTrial(answers.front(), LineSearch(*search.line_search), next)
+                                : TellStart(answers.front(), next));
+    return Obstacle{.stall_reason = stall ? ExplainStall(*stall, search) : ""};
   }
 
+  // A run that ends without converging gives the lowest point that it saw.
   Vector Solution(const State& state) const override {
-    const RunState ending = state.progress.state;
-    return state
-        .vectors[ending == RunState::kRunning || ending == RunState::kConverged ? kIterate : kBest];
+    const auto& search = std::get<SearchState>(state.method);
+    const bool at_iterate = state.progress.running() || state.progress.state == RunState::kConverged;
+    return at_iterate ? search.iterate.point : search.best.point;
   }
 
-  Change Adopt(const State& state, const Spec& before) const override {
-    Draft draft(state);
+  StopRules RulesInForce(const State& state, StopRules rules) const override {
+    return WithDefaultTolerance(rules, std::get<SearchState>(state.method).first_norm);
+  }
+
+  void OnStopOrReopen(const State& /*before*/, bool stalled, Change& change) const override {
+    State& next = change.state;
+    if (next.progress.state == RunState::kStalled || next.progress.state == RunState::kStepLimit)
+      ReportPoint(SearchOf(next).best, next);
+    // After a stall there is no trial to go on with, should the run be reopened.
+    if (stalled) RestartAt(Solution(next), next);
+  }
+
+  bool OnSpecChanged(const Spec& before, State& state) const override {
+    SearchState& search = SearchOf(state);
     const bool new_bounds = spec_.bounds != before.bounds;
     const bool new_limits = new_bounds || max_move() != before.hyperparameters["max_move"];
     if (state.progress.running()) {
-      if (new_limits && state.scalars[kSearching] != 0) draft.Set(kOutdated, 1);
-      if (new_bounds) ForgetBest(draft);
-      return std::move(draft.change);
+      if (new_limits && search.line_search) search.outdated = true;
+      if (new_bounds) ResetBest(state);
+    } else {
+      if (new_limits) RestartAt(box_.Clamp(Solution(state)), state);
+      ReportPoint(search.iterate, state);
     }
-    if (new_limits) StartAgainAt(box_.Clamp(Solution(state)), draft);
-    Reopen(spec_.stop, /*norm_holds=*/!new_bounds, draft);
-    return std::move(draft.change);
+    return !new_bounds;  // The projected gradient depends on the bounds.
   }
 
-  bool Fits(const State& state) const override {
-    return state.want == Want::kValueAndGradient && direction_->Fits(state) &&
-           std::ranges::all_of(kVectors, [&](auto name) { return state.vectors.Find(name); });
+  bool IsValidState(const State& state) const override {
+    const auto* search = std::get_if<SearchState>(&state.method);
+    if (search == nullptr || state.requests.size() != 1 ||
+        state.request().want != Want::kValueAndGradient) {
+      return false;
+    }
+    const auto filled = [](const auto&... vectors) { return (!vectors.empty() && ...); };
+    const EvaluatedPoint& lowest = search->lowest_trial;
+    return filled(search->iterate.point, search->best.point) &&
+           (!search->line_search ||
+            filled(search->iterate.gradient, search->direction, lowest.point, lowest.gradient)) &&
+           std::ranges::all_of(search->memory.pairs,
+                               [&](const CurvaturePair& pair) { return filled(pair.s, pair.y); });
   }
 
  private:
   double max_move() const { return spec_.hyperparameters["max_move"]; }
 
-  double Norm(const Move::End& at) const {
-    return MaxAbs(ProjectGradient(box_, at.point, at.gradient));
+  static double Noise(const SearchState& search) {
+    return search.relative_noise * std::abs(search.iterate.value);
   }
 
-  static Move::End Iterate(const Draft& draft) {
-    return {draft.vector(kIterate), draft.vector(kGradient), draft.scalar(kValue)};
+  EvaluatedPoint WithNorm(EvaluatedPoint at) const {
+    at.gradient_norm = MaxAbs(ProjectGradient(box_, at.point, at.gradient));
+    return at;
   }
 
-  absl::Status TellStart(const Evaluation& evaluation, Draft& draft) const {
+  absl::StatusOr<Stall> TellStart(const Evaluation& evaluation, State& state) const {
     GRADUS_RETURN_IF_ERROR(CheckDefined(evaluation, Want::kValueAndGradient));
     GRADUS_RETURN_IF_ERROR(CheckFinite(evaluation.gradient, "gradient"));
     if (!std::isfinite(Dot(evaluation.gradient, evaluation.gradient))) {
@@ -89,135 +113,120 @@ class SearchDriver final : public Method {
                    "the gradient reaches {:g}, and its square overflows; scale the objective down",
                    MaxAbs(evaluation.gradient));
     }
-    const Move::End start{draft.vector(kPoint), evaluation.gradient, evaluation.value.value_or(0)};
-    NoteFirstNorm(draft.change, Norm(start));
-    Settle(start, Norm(start), draft);
-    ForgetBest(draft);
-    if (!BeginAfresh(draft)) Stall(StallCause::kNoDirection, draft);
-    return absl::OkStatus();
+    SearchState& search = SearchOf(state);
+    const EvaluatedPoint start =
+        WithNorm({state.request().point, evaluation.gradient, evaluation.value.value_or(0)});
+    if (search.first_norm == 0) search.first_norm = start.gradient_norm;
+    SetIterate(start, state);
+    ResetBest(state);
+    return BeginSteepest(state) ? Stall() : StallCause::kNoDirection;
   }
 
-  absl::Status TellTrial(const Evaluation& evaluation, Draft& draft) const {
+  absl::StatusOr<Stall> TellTrial(const Evaluation& evaluation, LineSearch line,
+                                  State& state) const {
+    using Verdict = LineSearch::Verdict;
     if (!evaluation.failed)
       GRADUS_RETURN_IF_ERROR(CheckValuePresent(evaluation, Want::kValueAndGradient));
-    const Move::End trial{draft.vector(kPoint), evaluation.gradient,
-                          evaluation.value.value_or(NAN)};
-    const bool defined =
-        !evaluation.failed && std::isfinite(trial.value) && !trial.gradient.FirstNonFinite();
-    const double norm = defined ? Norm(trial) : kInfinity;
-    if (defined) NoteSeen(trial, norm, draft);
-
-    LineSearch search(draft.change.scalars);
-    const double step = search.step();
-    const LineSearch::Verdict verdict =
-        defined ? search.Observe(trial.value - draft.scalar(kValue),
-                                 Dot(trial.gradient, draft.vector(kHeading)),
-                                 norm <= GradientTolerance(spec_.stop, draft.change))
-                : search.Observe(NAN, NAN);
-    if (verdict == LineSearch::Verdict::kLower) {
-      draft.Set(kLowPoint, trial.point);
-      draft.Set(kLowGradient, trial.gradient);
-      draft.Set(kLowValue, trial.value);
-    }
-    const bool outdated = draft.scalar(kOutdated) != 0;
-    if (verdict == LineSearch::Verdict::kAccept ||
-        (outdated && verdict == LineSearch::Verdict::kLower)) {
-      Accept(trial, step, draft);
-    } else if (outdated) {
-      if (!Begin({draft.vector(kHeading), search.step()}, draft) && !BeginAfresh(draft))
-        Stall(StallCause::kNoDirection, draft);
-    } else if (search.exhausted() || !AskTrial(search, draft)) {
-      GiveUpSearch(search, draft);
-    }
-    return absl::OkStatus();
-  }
-
-  void Accept(const Move::End& end, double step, Draft& draft) const {
-    const Move move{
-        .from = Iterate(draft), .to = end, .direction = draft.vector(kHeading), .step = step};
-    ++draft.change.progress.iterations;
-    draft.change.progress.learning_rate = step;
-    draft.Set(kFailures, 0);
-    // A small change in value is no sign of convergence if the move was cut short.
-    if (step >= LineSearch(draft.change.scalars).max_step()) ForgetValue(draft.change);
-    Settle(end, Norm(end), draft);
-    if (IsIdle(draft)) {
-      Stall(StallCause::kRounding, draft);
-    } else if (!Begin(direction_->Next(move, box_, draft), draft) && !BeginAfresh(draft)) {
-      Stall(StallCause::kNoDirection, draft);
-    }
-  }
-
-  // The search found no step that meets the Wolfe conditions.
-  void GiveUpSearch(const LineSearch& search, Draft& draft) const {
-    const Sample& high = search.high();
-    const bool lower = search.low().step > 0 && draft.scalar(kLowValue) < draft.scalar(kValue);
-    const bool contradicted = search.bracketed() && high.slope * search.low().slope > 0;
-    const bool gained =
-        lower && (!contradicted || draft.scalar(kValue) - draft.scalar(kLowValue) > Noise(draft));
-    if (lower && !search.bracketed() && search.exhausted()) {
-      Stall(StallCause::kUnbounded, draft);
-    } else if (gained || search.nearly_done()) {
-      Accept({draft.vector(kLowPoint), draft.vector(kLowGradient), draft.scalar(kLowValue)},
-             search.low().step, draft);
+    SearchState& search = SearchOf(state);
+    EvaluatedPoint trial{state.request().point, evaluation.gradient, evaluation.value.value_or(NAN)};
+    const double step = line.step();
+    Verdict verdict = Verdict::kHigher;
+    if (evaluation.failed || !std::isfinite(trial.value) || trial.gradient.FirstNonFinite()) {
+      verdict = line.Observe(NAN, NAN);
     } else {
-      // Once, try again with no memory and with more allowance for noise.
-      const bool retry = draft.scalar(kFailures) == 0 && draft.change.progress.iterations > 0;
-      draft.Set(kFailures, 1);
-      if (retry) draft.Set(kNoise, kCoarseNoise);
-      if (retry && BeginAfresh(draft)) return;
-      Stall(std::isnan(high.change) ? StallCause::kUndefined : StallCause::kNoDescent, draft);
+      trial = WithNorm(trial);
+      RecordTrial(trial, state);
+      verdict = line.Observe(trial.value - search.iterate.value, Dot(trial.gradient, search.direction),
+                             trial.gradient_norm <= RulesInForce(state, spec_.stop).gradient_tolerance);
     }
+    if (verdict == Verdict::kLower) search.lowest_trial = trial;
+
+    if (verdict == Verdict::kAccept || (search.outdated && verdict == Verdict::kLower))
+      return Accept(trial, step, line, state);
+    if (search.outdated) return BeginOrRestart({search.direction, line.step()}, state);
+    if (line.exhausted() || !AskTrial(line, state)) return GiveUp(line, state);
+    return Stall();
   }
 
-  static double Noise(const Draft& draft) {
-    return draft.scalar(kNoise) * std::abs(draft.scalar(kValue));
+  Stall Accept(const EvaluatedPoint& end, double step, const LineSearch& line, State& state) const {
+    SearchState& search = SearchOf(state);
+    const Move move{.from = search.iterate, .to = end, .direction = search.direction, .step = step};
+    ++state.progress.iterations;
+    state.progress.learning_rate = step;
+    search.retrying = false;
+    // A small change in value is no sign of convergence if the move was cut short.
+    if (step >= line.state().options.max_step) ForgetValueTrend(state);
+    SetIterate(move.to, state);
+    if (HasStoppedGaining(search, state.progress.iterations)) return StallCause::kRounding;
+    return BeginOrRestart(direction_->Next(move, box_, search.memory), state);
   }
 
-  // Starts a search against the gradient, with a first move of length 1.
-  bool BeginAfresh(Draft& draft) const {
-    direction_->Forget(draft);
-    const Move::End at = Iterate(draft);
-    const Vector free = ProjectGradient(box_, at.point, at.gradient);
-    return Begin({Scaled(-1, at.gradient), 1 / std::sqrt(Dot(free, free))}, draft);
+  // Ends a line search that has found no step that meets the Wolfe conditions.
+  Stall GiveUp(const LineSearch& line, State& state) const {
+    SearchState& search = SearchOf(state);
+    const LineSearchState& found = line.state();
+    const double fall = search.iterate.value - search.lowest_trial.value;
+    const bool lower = found.low.step > 0 && fall > 0;
+    if (lower && !found.bracketed && line.exhausted()) return StallCause::kUnbounded;
+    const bool contradicted = found.bracketed && found.high.slope * found.low.slope > 0;
+    if ((lower && (!contradicted || fall > Noise(search))) || line.nearly_done())
+      return Accept(WithNorm(search.lowest_trial), found.low.step, line, state);
+
+    // The search is tried once more, with no memory and with more allowance for noise.
+    if (!std::exchange(search.retrying, true) && state.progress.iterations > 0) {
+      search.relative_noise = kCoarseNoise;
+      if (BeginSteepest(state)) return std::nullopt;
+    }
+    return std::isnan(found.high.change) ? StallCause::kUndefined : StallCause::kNoDescent;
   }
 
-  // Starts a search from the iterate, unless the proposal does not lead downhill.
-  bool Begin(Proposal proposal, Draft& draft) const {
-    const Move::End at = Iterate(draft);
+  Stall BeginOrRestart(Proposal proposal, State& state) const {
+    if (Begin(std::move(proposal), state) || BeginSteepest(state)) return std::nullopt;
+    return StallCause::kNoDirection;
+  }
+
+  // Begins a line search against the gradient, with a first move of length 1.
+  bool BeginSteepest(State& state) const {
+    SearchState& search = SearchOf(state);
+    direction_->Forget(search.memory);
+    const Vector free = ProjectGradient(box_, search.iterate.point, search.iterate.gradient);
+    return Begin({Scaled(-1, search.iterate.gradient), 1 / std::sqrt(Dot(free, free))}, state);
+  }
+
+  // Begins a line search from the iterate, unless the proposal does not lead downhill.
+  bool Begin(Proposal proposal, State& state) const {
+    SearchState& search = SearchOf(state);
+    const EvaluatedPoint& at = search.iterate;
     if (!(proposal.step > 0 && proposal.step < kInfinity)) return false;
     if (box_.bounded())
       proposal = {ClampMove(box_, at.point, Scaled(proposal.step, proposal.direction)), 1};
-    const Vector heading = proposal.direction.As(spec_.data_type);
-    const double slope = Dot(at.gradient, heading);
+    const Vector direction = proposal.direction.As(spec_.data_type);
+    const double slope = Dot(at.gradient, direction);
     if (!(slope < 0 && slope > -kInfinity)) return false;
-
-    draft.Set(kHeading, heading);
-    draft.Set(kLowPoint, at.point);
-    draft.Set(kSearching, 1);
-    draft.Set(kOutdated, 0);
-    LineSearch search({.slope = slope,
-                       .flatness = direction_->flatness(),
-                       .max_step = Ray{at.point, heading, box_, max_move()}.MaxStep(),
-                       .noise = Noise(draft)},
-                      proposal.step);
-    return AskTrial(search, draft);
+    search.direction = direction;
+    search.lowest_trial = at;
+    search.outdated = false;
+    LineSearch line({.initial_slope = slope,
+                     .wolfe_c2 = direction_->wolfe_c2(),
+                     .max_step = Ray{at.point, direction, box_, max_move()}.MaxStep(),
+                     .noise = Noise(search)},
+                    proposal.step);
+    return AskTrial(line, state);
   }
 
-  // Makes the search's next step the query, unless it rounds to a point that has been seen.
-  bool AskTrial(LineSearch& search, Draft& draft) const {
-    const Vector origin = draft.vector(kIterate);
-    const Vector heading = draft.vector(kHeading);
-    const Ray ray{origin, heading, box_, max_move()};
-    if (!std::isfinite(search.step())) return false;
-    Vector point = ray.At(search.step());
-    while (point == draft.vector(kLowPoint) ||
-           (search.bracketed() && point == draft.vector(kPoint))) {
-      if (!search.Lengthen()) return false;
-      point = ray.At(search.step());
+  // Makes the line search's next step the query, unless it rounds to a point that has been seen.
+  bool AskTrial(LineSearch& line, State& state) const {
+    SearchState& search = SearchOf(state);
+    const Ray ray{search.iterate.point, search.direction, box_, max_move()};
+    if (!std::isfinite(line.step())) return false;
+    Vector point = ray.At(line.step());
+    while (point == search.lowest_trial.point ||
+           (line.state().bracketed && point == state.request().point)) {
+      if (!line.Lengthen()) return false;
+      point = ray.At(line.step());
     }
-    draft.Set(kPoint, point);
-    search.Save(draft.change.scalars);
+    state.request().point = point;
+    search.line_search = line.state();
     return true;
   }
 
@@ -228,9 +237,9 @@ class SearchDriver final : public Method {
 
 }  // namespace
 
-std::unique_ptr<Method> MakeSearch(const Spec& spec, Box box,
+std::unique_ptr<Method> MakeSearch(const Spec& spec, const Box& box,
                                    std::unique_ptr<Direction> direction) {
-  return std::make_unique<SearchDriver>(spec, std::move(box), std::move(direction));
+  return std::make_unique<SearchDriver>(spec, box, std::move(direction));
 }
 
 }  // namespace gradus::core

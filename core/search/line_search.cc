@@ -8,8 +8,29 @@
 namespace gradus::core {
 namespace {
 
-constexpr double kSufficientDecrease = 1e-4;  // c₁
-constexpr double kMostSamples = 40;
+// c₁, and the usual c₂ of quasi-Newton methods (Nocedal and Wright, Numerical Optimization, 3.1).
+constexpr double kSufficientDecrease = 1e-4;
+constexpr double kLooseWolfeC2 = 0.9;
+
+// Twice the 20 samples that SciPy's L-BFGS-B allows one search.
+constexpr uint32_t kMostSamples = 40;
+
+// Before there is a bracket, a step may advance by this many times the advance before it. Without a
+// model of the minimum the factor is Moré and Thuente's (1994). With one, it only guards against a
+// wild fit, and is larger so that a first step that was far too short costs few samples.
+constexpr double kBlindGrowth = 4;
+constexpr double kModelledGrowth = 20;
+
+// If two samples have not shrunk the bracket to this share, the search bisects (Moré and Thuente).
+constexpr double kRequiredShrink = 0.66;
+
+// An interpolated step stays between these shares of the bracket, so that it is a new point. The
+// near limit is tiny because a first step can be too long by many orders of magnitude.
+constexpr double kNearestShare = 1e-6;
+constexpr double kFurthestShare = 0.99;
+
+// A bracket that is narrower than this share of its step has nothing more to give.
+constexpr double kNarrowestBracket = 1e-10;
 
 // base^exponent for an exponent in [0, 1), to three figures. Square roots round the same way
 // everywhere, which pow does not.
@@ -28,7 +49,7 @@ double RoughPower(double base, double exponent) {
 
 // Where the minimum lies between `low` and `high`, as a share of the way; NaN if the samples do not
 // say.
-double ShareOfBracket(const Sample& low, const Sample& high) {
+double ShareOfBracket(const LineSample& low, const LineSample& high) {
   const double width = high.step - low.step;
   // A cubic cannot follow a wall that rises faster than a cube, and creeps down it by thirds. Fit
   // the tangent at `low` plus c·tᵖ instead.
@@ -42,7 +63,7 @@ double ShareOfBracket(const Sample& low, const Sample& high) {
 
 }  // namespace
 
-double CubicMinimum(const Sample& a, const Sample& b) {
+double CubicMinimum(const LineSample& a, const LineSample& b) {
   const double width = b.step - a.step;
   // In t = (step − a.step) / width the derivative is s + 2qt + 3ct², scaled so that no square
   // overflows.
@@ -58,102 +79,83 @@ double CubicMinimum(const Sample& a, const Sample& b) {
   return std::isfinite(t) ? a.step + t * width : std::numeric_limits<double>::quiet_NaN();
 }
 
-void LineSearch::Numbers(auto& self, auto visit) {
-  visit("first_slope", self.terms_.slope);
-  visit("flatness", self.terms_.flatness);
-  visit("max_step", self.terms_.max_step);
-  visit("noise", self.terms_.noise);
-  visit("low_step", self.low_.step);
-  visit("low_change", self.low_.change);
-  visit("low_slope", self.low_.slope);
-  visit("high_step", self.high_.step);
-  visit("high_change", self.high_.change);
-  visit("high_slope", self.high_.slope);
-  visit("step", self.step_);
-  visit("bracketed", self.bracketed_);
-  visit("samples", self.samples_);
-  visit("width", self.width_);
-  visit("older_width", self.older_width_);
-}
-
-LineSearch::LineSearch(const Terms& terms, double first_step)
-    : terms_(terms), low_{.slope = terms.slope}, step_(std::min(first_step, terms.max_step)) {}
-
-LineSearch::LineSearch(const Named<double>& saved) {
-  Numbers(*this, [&](const char* name, double& number) { number = saved[name]; });
-}
-
-void LineSearch::Save(Named<double>& scalars) const {
-  Numbers(*this, [&](const char* name, double number) { scalars.Set(name, number); });
-}
+LineSearch::LineSearch(const LineSearchOptions& options, double first_step)
+    : state_{.options = options,
+             .low = {.slope = options.initial_slope},
+             .step = std::min(first_step, options.max_step)} {}
 
 LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_enough) {
   constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
-  ++samples_;
-  Sample sample{.step = step_, .change = change, .slope = slope};
-  if (!std::isfinite(change) || !std::isfinite(slope)) sample = {step_, kUndefined, kUndefined};
-  const double predicted = low_.change + (step_ - low_.step) * (low_.slope + slope) / 2;
-  if (std::abs(sample.change - predicted) <= terms_.noise) sample.change = predicted;
+  ++state_.samples;
+  LineSample sample{.step = state_.step, .change = change, .slope = slope};
+  if (!std::isfinite(change) || !std::isfinite(slope)) sample = {state_.step, kUndefined, kUndefined};
+  const double predicted = state_.low.change + (state_.step - state_.low.step) * (state_.low.slope + slope) / 2;
+  if (std::abs(sample.change - predicted) <= state_.options.noise) sample.change = predicted;
 
-  const bool decreased = sample.change <= kSufficientDecrease * step_ * terms_.slope;
-  if (!decreased || sample.change > low_.change) {
-    high_ = sample;
-    bracketed_ = 1;
-    step_ = Interpolate();
+  const bool decreased = sample.change <= kSufficientDecrease * state_.step * state_.options.initial_slope;
+  if (!decreased || sample.change > state_.low.change) {
+    state_.high = sample;
+    state_.bracketed = true;
+    state_.step = Interpolate();
     return Verdict::kHigher;
   }
-  if (good_enough || std::abs(slope) <= terms_.flatness * -terms_.slope ||
-      (slope < 0 && step_ >= terms_.max_step)) {
+  if (good_enough || std::abs(slope) <= state_.options.wolfe_c2 * -state_.options.initial_slope ||
+      (slope < 0 && state_.step >= state_.options.max_step)) {
     return Verdict::kAccept;
   }
-  const Sample previous = std::exchange(low_, sample);
+  const LineSample previous = std::exchange(state_.low, sample);
   if ((slope > 0) == (sample.step > previous.step)) {  // It has passed the minimum.
-    high_ = previous;
-    bracketed_ = 1;
+    state_.high = previous;
+    state_.bracketed = true;
   }
-  step_ = bracketed() ? Interpolate() : Extrapolate(previous);
+  state_.step = state_.bracketed ? Interpolate() : Extrapolate(previous);
   return Verdict::kLower;
 }
 
-double LineSearch::Extrapolate(const Sample& previous) const {
-  const double stride = low_.step - previous.step;
-  double guess = CubicMinimum(previous, low_);
+double LineSearch::Extrapolate(const LineSample& previous) const {
+  const double stride = state_.low.step - previous.step;
+  double guess = CubicMinimum(previous, state_.low);
   // Failing that, where the slope would reach zero if it went on rising as it has.
-  if (!(guess > low_.step)) guess = low_.step + stride * low_.slope / (previous.slope - low_.slope);
-  const double furthest = low_.step + (guess > low_.step ? 20 : 4) * stride;
-  return std::min({guess > low_.step ? guess : furthest, furthest, terms_.max_step});
+  if (!(guess > state_.low.step)) guess = state_.low.step + stride * state_.low.slope / (previous.slope - state_.low.slope);
+  const double furthest = state_.low.step + (guess > state_.low.step ? kModelledGrowth : kBlindGrowth) * stride;
+  return std::min({guess > state_.low.step ? guess : furthest, furthest, state_.options.max_step});
 }
 
 double LineSearch::Interpolate() {
-  const double width = std::abs(high_.step - low_.step);
+  const double width = std::abs(state_.high.step - state_.low.step);
   double share = 0.5;
-  if (std::isnan(high_.change)) {
+  if (std::isnan(state_.high.change)) {
     // The edge of the domain could be anywhere. After two tries, look for it by decades.
-    if (low_.step == 0 && samples_ > 2) share = 0.1;
-  } else if (older_width_ == 0 ||
-             width < 0.66 * older_width_) {  // Else the models are not working.
-    const double modelled = ShareOfBracket(low_, high_);
-    if (modelled > 0 && modelled < 1) share = std::clamp(modelled, 1e-6, 0.99);
+    if (state_.low.step == 0 && state_.samples > 2) share = 0.1;
+  } else if (state_.older_width == 0 ||
+             width < kRequiredShrink * state_.older_width) {
+    const double modelled = ShareOfBracket(state_.low, state_.high);
+    if (modelled > 0 && modelled < 1) share = std::clamp(modelled, kNearestShare, kFurthestShare);
   }
-  older_width_ = std::exchange(width_, width);
-  return low_.step + share * (high_.step - low_.step);
+  state_.older_width = std::exchange(state_.width, width);
+  return state_.low.step + share * (state_.high.step - state_.low.step);
 }
 
 bool LineSearch::Lengthen() {
-  if (bracketed() || !(step_ > 0 && step_ < terms_.max_step)) return false;
-  step_ = std::min(4 * step_, terms_.max_step);
+  if (state_.bracketed || !(state_.step > 0 && state_.step < state_.options.max_step)) return false;
+  state_.step = std::min(kBlindGrowth * state_.step, state_.options.max_step);
   return true;
 }
 
+bool LineSearch::nearly_done() const {
+  return state_.low.step > 0 &&
+         std::abs(state_.low.slope) <= kLooseWolfeC2 * -state_.options.initial_slope;
+}
+
 bool LineSearch::exhausted() const {
-  if (samples_ >= kMostSamples) return true;
-  if (!bracketed()) return false;
+  if (state_.samples >= kMostSamples) return true;
+  if (!state_.bracketed) return false;
   // The value rose at a point whose slope says it is falling, and all that the slopes promise in
   // between is lost in the noise.
-  const double width = std::abs(high_.step - low_.step);
+  const double width = std::abs(state_.high.step - state_.low.step);
   const bool contradicted =
-      high_.slope * low_.slope > 0 && width * std::abs(low_.slope) <= terms_.noise;
-  return contradicted || width <= 1e-10 * low_.step;
+      state_.high.slope * state_.low.slope > 0 && width * std::abs(state_.low.slope) <= state_.options.noise;
+  return contradicted || width <= kNarrowestBracket * state_.low.step;
 }
 
 }  // namespace gradus::core

@@ -3,16 +3,9 @@
 #include <cmath>
 #include <cstdint>
 
-#include "gradus/core/named.h"
+#include "gradus/core/search/search_state.h"
 
 namespace gradus::core {
-
-// What is known of φ(step) = f(x + step·d) − f(x) at one step. NaN where f is undefined.
-struct Sample {
-  double step = 0;
-  double change = 0;
-  double slope = 0;
-};
 
 // A search for a step that meets the strong Wolfe conditions,
 //
@@ -27,56 +20,41 @@ struct Sample {
 // approximate Wolfe condition of Hager and Zhang.
 class LineSearch {
  public:
-  struct Terms {
-    double slope;     // φ′(0), below zero.
-    double flatness;  // c₂
-    double max_step;  // A sample here that is still going down is accepted.
-    double noise;
-  };
   enum class Verdict : uint8_t {
     kAccept,  // The sample ends the search.
-    kLower,   // It is the lowest acceptable one so far, but the search goes on.
+    kLower,   // It is the lowest acceptable sample so far, but the search goes on.
     kHigher,
   };
 
-  LineSearch(const Terms& terms, double first_step);
-  explicit LineSearch(const Named<double>& saved);
-  void Save(Named<double>& scalars) const;
+  LineSearch(const LineSearchOptions& options, double first_step);
+  explicit LineSearch(const LineSearchState& saved) : state_(saved) {}
+
+  const LineSearchState& state() const { return state_; }
 
   // Where to sample next.
-  double step() const { return step_; }
-  double max_step() const { return terms_.max_step; }
+  double step() const { return state_.step; }
+
   // Takes the sample at `step()`, and chooses the next step unless it accepts. `good_enough` waives
   // the second condition.
   Verdict Observe(double change, double slope, bool good_enough = false);
-  // For when `step()` is too short to move the point. False if it cannot grow.
+
+  // Makes `step()` longer, for when it is too short to move the point. Gives false if it cannot.
   bool Lengthen();
 
   // Whether more samples would be wasted.
   bool exhausted() const;
-  // Whether the lowest sample meets the conditions with c₂ = 0.9, if not with the c₂ asked for.
-  bool nearly_done() const { return low_.step > 0 && std::abs(low_.slope) <= 0.9 * -terms_.slope; }
-  bool bracketed() const { return bracketed_ != 0; }
-  // The lowest acceptable sample, and if bracketed, the other end of the bracket.
-  const Sample& low() const { return low_; }
-  const Sample& high() const { return high_; }
+
+  // Whether the lowest sample meets the conditions with a loose c₂, if not with the c₂ asked for.
+  bool nearly_done() const;
 
  private:
-  static void Numbers(auto& self, auto visit);
-  double Extrapolate(const Sample& previous) const;
+  double Extrapolate(const LineSample& previous) const;
   double Interpolate();
 
-  Terms terms_{};
-  Sample low_;
-  Sample high_;
-  double step_ = 0;
-  double bracketed_ = 0;
-  double samples_ = 0;
-  double width_ = 0;        // Of the bracket one sample ago,
-  double older_width_ = 0;  // and two.
+  LineSearchState state_;
 };
 
-// The minimiser of the cubic through two samples; NaN if it has none.
-double CubicMinimum(const Sample& a, const Sample& b);
+// The minimiser of the cubic through two samples, or NaN if it has none.
+double CubicMinimum(const LineSample& a, const LineSample& b);
 
 }  // namespace gradus::core

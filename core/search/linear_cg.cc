@@ -5,133 +5,128 @@
 // That g drifts from the true gradient through rounding. So it never shows convergence by itself:
 // when it is small, the method asks for the true one, and starts again from there if need be.
 
-#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "gradus/core/evaluation.h"
-#include "gradus/core/search/algebra.h"
-#include "gradus/core/search/draft.h"
+#include "gradus/core/linalg/algebra.h"
 #include "gradus/core/search/methods.h"
-#include "gradus/core/search/slots.h"
-#include "gradus/core/search/tolerance.h"
-#include "gradus/core/stop_rules.h"
+#include "gradus/core/search/stopping.h"
+#include "gradus/core/settings/hyperparameters.h"
+#include "gradus/core/settings/stop_rules.h"
 
 namespace gradus::core {
 namespace {
-
-using search_slots::kGradient;
-using search_slots::kIterate;
-
-constexpr std::string_view kTrueNorm = "true_norm";   // max|g| of the latest true gradient.
-constexpr std::string_view kConfirmed = "confirmed";  // That gradient was at the iterate.
 
 class LinearCg final : public Method {
  public:
   explicit LinearCg(Spec spec) : spec_(std::move(spec)) {}
 
   State Start(Vector point) const override {
-    return {.vectors = {{std::string(kPoint), point},
-                        {std::string(kIterate), point},
-                        {std::string(kGradient), point}}};
+    return {.requests = {{.point = point}}, .method = LinearCgState{.iterate = point}};
   }
 
-  absl::StatusOr<Change> Tell(const State& state, const Evaluation& evaluation) const override {
-    GRADUS_RETURN_IF_ERROR(CheckDefined(evaluation, state.want));
+  absl::StatusOr<Obstacle> Tell(const State& state, std::span<const Evaluation> answers,
+                                Change& change) const override {
+    const Evaluation& evaluation = answers.front();
+    GRADUS_RETURN_IF_ERROR(CheckDefined(evaluation, state.request().want));
     GRADUS_RETURN_IF_ERROR(CheckFinite(evaluation.gradient, "gradient"));
-    Draft draft(state);
-    ++draft.change.progress.steps;
-    const std::string stall = state.want == Want::kProduct ? TellProduct(evaluation.gradient, draft)
-                                                           : TellGradient(evaluation, draft);
-    const Vector gradient = draft.vector(kGradient);
-    if (!std::isfinite(Dot(gradient, gradient)) || draft.vector(kIterate).FirstNonFinite() ||
-        draft.vector(kPoint).FirstNonFinite()) {
+    State& next = change.state;
+    Obstacle obstacle = state.request().want == Want::kProduct
+                            ? TellProduct(evaluation.gradient, next)
+                            : TellGradient(evaluation, next);
+    const auto& cg = std::get<LinearCgState>(next.method);
+    if (!std::isfinite(Dot(cg.gradient, cg.gradient)) || cg.iterate.FirstNonFinite() ||
+        next.request().point.FirstNonFinite()) {
       return Error(kOverflow, "the step would overflow {}; scale the problem down",
                    NameOf(spec_.data_type));
     }
-    JudgeLinear(draft);
-    if (!stall.empty() && draft.change.progress.state != RunState::kConverged) {
-      draft.change.progress.state = RunState::kStalled;
-      draft.change.progress.stop_reason = stall;
-      AskGradient(draft);
-      draft.change.scalars.Erase(kTrueNorm);
-    }
-    return std::move(draft.change);
+    return obstacle;
   }
 
-  Vector Solution(const State& state) const override { return state.vectors[kIterate]; }
-
-  Change Adopt(const State& state, const Spec& /*before*/) const override {
-    Draft draft(state);
-    if (!state.progress.running()) JudgeLinear(draft);
-    return std::move(draft.change);
+  Vector Solution(const State& state) const override {
+    return std::get<LinearCgState>(state.method).iterate;
   }
 
-  bool Fits(const State& state) const override {
-    return state.want != Want::kValueAndGradient && state.vectors.Find(kIterate) &&
-           state.vectors.Find(kGradient);
+  StopRules RulesInForce(const State& state, StopRules rules) const override {
+    const auto& cg = std::get<LinearCgState>(state.method);
+    return cg.gradient_is_true ? WithDefaultTolerance(rules, cg.first_norm)
+                               : WithoutTolerances(rules);
+  }
+
+  // If a stalled run is reopened, it begins with a true gradient.
+  void OnStopOrReopen(const State& /*before*/, bool /*stalled*/, Change& change) const override {
+    if (change.state.progress.state != RunState::kStalled) return;
+    AskGradient(change.state);
+    std::get<LinearCgState>(change.state.method).true_norm.reset();
+  }
+
+  bool OnSpecChanged(const Spec& /*before*/, State& /*state*/) const override { return true; }
+
+  bool IsValidState(const State& state) const override {
+    const auto* cg = std::get_if<LinearCgState>(&state.method);
+    const Want want = state.request().want;
+    return cg != nullptr && state.requests.size() == 1 && !cg->iterate.empty() &&
+           (want == Want::kGradient || (want == Want::kProduct && !cg->gradient.empty()));
   }
 
  private:
-  // This and the next give the reason if the run cannot go on.
-  static std::string TellGradient(const Evaluation& evaluation, Draft& draft) {
+  Obstacle TellGradient(const Evaluation& evaluation, State& state) const {
+    auto& cg = std::get<LinearCgState>(state.method);
     const double norm = MaxAbs(evaluation.gradient);
-    const double* before = draft.change.scalars.Find(kTrueNorm);
-    const bool no_gain = before != nullptr && norm >= *before;
-    NoteFirstNorm(draft.change, norm);
-    NoteAccepted(draft.change, evaluation.value, norm);
-    draft.Set(kTrueNorm, norm);
-    draft.Set(kConfirmed, 1);
-    draft.Set(kGradient, evaluation.gradient);
-    draft.Set(kPoint, Scaled(-1, evaluation.gradient));
-    draft.change.want = Want::kProduct;
-    if (!no_gain && Dot(evaluation.gradient, evaluation.gradient) > 0) return "";
-    return fmt::format(
+    const bool gained = norm < cg.true_norm.value_or(kInfinity);
+    if (cg.first_norm == 0) cg.first_norm = norm;
+    RecordAccepted(evaluation.value, norm, state);
+    cg.true_norm = norm;
+    cg.gradient_is_true = true;
+    cg.gradient = evaluation.gradient;
+    AskProduct(Scaled(-1, cg.gradient), state);
+    if (gained && Dot(cg.gradient, cg.gradient) > 0) return {};
+    return {fmt::format(
         "the true gradient stays at max|g| = {:.3g}: either the products are not A times the point "
         "for the A behind the gradients, or rounding allows no better and "
         "stop.gradient_tolerance must be looser",
-        norm);
+        norm)};
   }
 
-  std::string TellProduct(const Vector& product, Draft& draft) const {
-    const Vector d = draft.vector(kPoint);
-    const Vector g = draft.vector(kGradient);
+  Obstacle TellProduct(const Vector& product, State& state) const {
+    auto& cg = std::get<LinearCgState>(state.method);
+    const Vector d = state.request().point;
+    const Vector g = cg.gradient;
     const double curvature = Dot(d, product);
     if (!(curvature > 0 && curvature < kInfinity)) {
-      return fmt::format(
+      return {fmt::format(
           "A is not positive definite, or is too large: d.Ad = {:.3g} along the direction asked "
           "about",
-          curvature);
+          curvature)};
     }
     const double step = Dot(g, g) / curvature;
-    draft.Set(kIterate, Plus(draft.vector(kIterate), step, d));
-    draft.Set(kGradient, Plus(g, step, product));
-    draft.Set(kConfirmed, 0);
-    ++draft.change.progress.iterations;
-    draft.change.progress.learning_rate = step;
+    cg.iterate = Plus(cg.iterate, step, d).As(spec_.data_type);
+    cg.gradient = Plus(g, step, product).As(spec_.data_type);
+    cg.gradient_is_true = false;
+    ++state.progress.iterations;
+    state.progress.learning_rate = step;
 
-    const Vector next_g = draft.vector(kGradient);
-    const double norm = MaxAbs(next_g);
-    NoteAccepted(draft.change, std::nullopt, norm);
+    const double norm = MaxAbs(cg.gradient);
+    RecordAccepted(std::nullopt, norm, state);
+    const double tolerance =
+        WithDefaultTolerance(spec_.stop, cg.first_norm).gradient_tolerance.value_or(0);
     const double precision = WithType(
         spec_.data_type, []<class T>(T) { return double{std::numeric_limits<T>::epsilon()}; });
-    if (norm <= std::max(GradientTolerance(spec_.stop, draft.change),
-                         precision * draft.scalar(kTrueNorm))) {
-      AskGradient(draft);
+    if (norm <= std::max(tolerance, precision * cg.true_norm.value_or(0))) {
+      AskGradient(state);
     } else {
-      draft.Set(kPoint, Plus(Scaled(-1, next_g), FletcherReevesBeta(next_g, g), d));
+      AskProduct(Plus(Scaled(-1, cg.gradient), FletcherReevesBeta(cg.gradient, g), d), state);
     }
-    return "";
+    return {};
   }
 
-  static void AskGradient(Draft& draft) {
-    draft.Set(kPoint, draft.vector(kIterate));
-    draft.change.want = Want::kGradient;
+  void AskGradient(State& state) const {
+    state.request() = {.point = Solution(state), .want = Want::kGradient};
   }
 
-  void JudgeLinear(Draft& draft) const {
-    Judge(draft.scalar(kConfirmed) != 0 ? WithDefaultTolerance(spec_.stop, draft.change)
-                                        : StopRules{.max_steps = spec_.stop.max_steps},
-          draft.change);
+  void AskProduct(const Vector& direction, State& state) const {
+    state.request() = {.point = direction.As(spec_.data_type), .want = Want::kProduct};
   }
 
   const Spec spec_;
@@ -143,7 +138,7 @@ MethodInfo LinearCgMethod() {
   return {
       .name = "cg_linear",
       .summary = "conjugate gradient for quadratics, from products A.d",
-      .takes_bounds = false,
+      .capabilities = {.adapts_rate = true, .needs_products = true},
       .make = [](const Spec& spec, const Box& /*box*/) { return std::make_unique<LinearCg>(spec); },
       .peak_vectors = [](const Spec& /*spec*/) { return size_t{11}; },
       .complete =

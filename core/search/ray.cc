@@ -4,14 +4,14 @@
 #include <cmath>
 #include <limits>
 
-#include "gradus/core/search/algebra.h"
+#include "gradus/core/linalg/algebra.h"
 
 namespace gradus::core {
 namespace {
 
 // Where coordinate `i` must stop. Without a bound that is the largest finite number.
 template <class T>
-double Wall(const Ray& ray, size_t i) {
+double Limit(const Ray& ray, size_t i) {
   constexpr double kLargest = std::numeric_limits<T>::max();
   const bool up = ray.direction.values<T>()[i] > 0;
   if (!ray.box.bounded()) return up ? kLargest : -kLargest;
@@ -26,7 +26,7 @@ double Ray::MaxStep() const {
   WithType(origin.type(), [&]<class T>(T) {
     for (size_t i = 0; i < origin.size(); ++i) {
       const double d = direction.values<T>()[i];
-      if (d != 0) most = std::min(most, (Wall<T>(*this, i) - origin.values<T>()[i]) / d);
+      if (d != 0) most = std::min(most, (Limit<T>(*this, i) - origin.values<T>()[i]) / d);
     }
   });
   return most;
@@ -38,15 +38,15 @@ Vector Ray::At(double step) const {
     for (size_t i = 0; i < origin.size(); ++i) {
       const T x = origin.values<T>()[i];
       const double d = direction.values<T>()[i];
-      const double wall = Wall<T>(*this, i);
+      const double limit = Limit<T>(*this, i);
       double reached = x;
       if (d != 0) {
         reached = x + std::clamp(step * d, -max_move, max_move);
-        // The direction was rounded to T, so a move meant for the wall may fall that much short.
+        // The direction was rounded to T, so a move meant for the limit may fall that much short.
         const bool there =
-            step * (1 + 2 * double{std::numeric_limits<T>::epsilon()}) >= (wall - x) / d;
-        if (there && std::abs(wall - x) <= max_move) reached = wall;
-        reached = d > 0 ? std::min(reached, wall) : std::max(reached, wall);
+            step * (1 + 2 * double{std::numeric_limits<T>::epsilon()}) >= (limit - x) / d;
+        if (there && std::abs(limit - x) <= max_move) reached = limit;
+        reached = d > 0 ? std::min(reached, limit) : std::max(reached, limit);
       }
       auto rounded = static_cast<T>(reached);
       if (std::abs(double{rounded} - x) > max_move) rounded = std::nextafter(rounded, x);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradus/core/box.h"
+#include "gradus/core/settings/bounds.h"
 
 namespace gradus::core {
 
@@ -17,10 +17,10 @@ struct Ray {
   Vector At(double step) const;
 };
 
-// `move`, in float64, cut back in each coordinate so that point + move is in the box.
+// Cuts `move` back in each coordinate so that point + move is in the box. The result is float64.
 Vector ClampMove(const Box& box, const Vector& point, const Vector& move);
 
-// x − clamp(x − g): what is left of the gradient once the bounds have had their say.
+// The projected gradient, x − clamp(x − g).
 Vector ProjectGradient(const Box& box, const Vector& point, const Vector& gradient);
 
 }  // namespace gradus::core

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/server/store/lock_file.h"
 
 namespace gradus::rpc {

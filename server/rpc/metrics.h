@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::rpc {
 

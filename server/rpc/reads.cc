@@ -1,4 +1,4 @@
-#include "gradus/core/rows.h"
+#include "gradus/core/elementwise/rows.h"
 #include "gradus/server/rpc/handlers.h"
 #include "gradus/server/rpc/replies.h"
 #include "gradus/server/rpc/status.h"

@@ -4,7 +4,7 @@
 
 #include <google/protobuf/field_mask.pb.h>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/server/session/info.h"
 #include "gradus/v1/session.pb.h"
 

@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/server/session/receipts.h"
 
 namespace gradus::rpc {

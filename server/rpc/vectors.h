@@ -6,8 +6,8 @@
 #include <span>
 #include <string_view>
 
-#include "gradus/core/error.h"
-#include "gradus/core/vector.h"
+#include "gradus/core/base/error.h"
+#include "gradus/core/linalg/vector.h"
 #include "gradus/v1/vector.pb.h"
 
 namespace gradus::rpc {

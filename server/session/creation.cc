@@ -2,7 +2,7 @@
 
 #include <absl/random/random.h>
 
-#include "gradus/core/digest.h"
+#include "gradus/core/base/digest.h"
 
 namespace gradus::session {
 namespace {

@@ -3,7 +3,7 @@
 #include <absl/random/random.h>
 
 #include "gradus/core/checkpoint.h"
-#include "gradus/core/rows.h"
+#include "gradus/core/elementwise/rows.h"
 
 namespace gradus::session {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::session {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "gradus/core/digest.h"
+#include "gradus/core/base/digest.h"
 #include "gradus/core/record.h"
 
 namespace gradus::session {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/core/run.h"
 #include "gradus/server/session/info.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/core/spec.h"
 
 namespace gradus::session {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::session {
 

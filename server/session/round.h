@@ -3,7 +3,7 @@
 #include <chrono>
 #include <map>
 
-#include "gradus/core/mean.h"
+#include "gradus/core/evaluation.h"
 #include "gradus/server/session/ledger.h"
 #include "gradus/server/session/memory_budget.h"
 

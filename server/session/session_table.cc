@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "gradus/core/buffers.h"
+#include "gradus/core/linalg/buffers.h"
 
 namespace gradus::session {
 

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "gradus/core/rows.h"
+#include "gradus/core/elementwise/rows.h"
 #include "gradus/server/session/session.h"
 
 namespace gradus::session {

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::store {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::store {
 

@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "gradus/core/digest.h"
+#include "gradus/core/base/digest.h"
 
 namespace gradus::store {
 namespace {

@@ -3,7 +3,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "gradus/core/search/algebra.h"
+#include "gradus/core/linalg/algebra.h"
 #include "gradus/core/search/methods.h"
 #include "gradus/tests/support/objectives.h"
 

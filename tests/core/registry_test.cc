@@ -6,7 +6,7 @@
 #include <random>
 
 #include "gradus/core/checkpoint.h"
-#include "gradus/core/threads.h"
+#include "gradus/core/linalg/threads.h"
 #include "gradus/tests/support/objectives.h"
 
 namespace gradus::core {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "gradus/core/search/algebra.h"
+#include "gradus/core/linalg/algebra.h"
 #include "gradus/core/search/line_search.h"
 #include "gradus/tests/support/objectives.h"
 

@@ -1,7 +1,7 @@
 // Whatever an import accepts must step, update, diagnose and save without harm.
 
 #include "gradus/core/analysis/diagnosis.h"
-#include "gradus/core/digest.h"
+#include "gradus/core/base/digest.h"
 #include "gradus/server/session/ledger.h"
 
 namespace gradus::session {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::cli {
 

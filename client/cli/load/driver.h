@@ -3,7 +3,7 @@
 #include "gradus/client/cli/load/plan.h"
 #include "gradus/client/cli/load/tally.h"
 #include "gradus/client/options.h"
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 
 namespace gradus::cli {
 

@@ -1,8 +1,8 @@
 #include "gradus/client/cli/load/subject.h"
 
 #include "gradus/client/cli/output.h"
-#include "gradus/core/mean.h"
-#include "gradus/core/rows.h"
+#include "gradus/core/evaluation.h"
+#include "gradus/core/elementwise/rows.h"
 
 namespace gradus::cli {
 namespace {

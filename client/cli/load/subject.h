@@ -5,7 +5,7 @@
 
 #include "gradus/client/cli/load/plan.h"
 #include "gradus/client/client.h"
-#include "gradus/core/error.h"
+#include "gradus/core/base/error.h"
 #include "gradus/core/run.h"
 
 namespace gradus::cli {

@@ -1,0 +1,44 @@
+#include "gradus/core/base/byte_source.h"
+
+#include <utility>
+
+namespace gradus::core {
+
+ByteSource FromPieces(std::function<absl::StatusOr<std::string>()> next_piece) {
+  return [next_piece = std::move(next_piece), piece = std::string(),
+          used = size_t{0}](std::span<char> out) mutable -> absl::StatusOr<size_t> {
+    size_t filled = 0;
+    while (filled < out.size()) {
+      if (used == piece.size()) {
+        GRADUS_ASSIGN_OR_RETURN(piece, next_piece());
+        used = 0;
+        if (piece.empty()) break;
+      }
+      const size_t copied = piece.copy(out.data() + filled, out.size() - filled, used);
+      used += copied;
+      filled += copied;
+    }
+    return filled;
+  };
+}
+
+ByteSource FromString(std::string bytes) {
+  return FromPieces([bytes = std::move(bytes)]() mutable { return std::exchange(bytes, ""); });
+}
+
+absl::Status ReadExactly(const ByteSource& source, std::span<char> out) {
+  GRADUS_ASSIGN_OR_RETURN(const size_t count, source(out));
+  return count == out.size() ? absl::OkStatus() : Damaged("it is cut short");
+}
+
+absl::Status CheckAtEnd(const ByteSource& source) {
+  char extra = 0;
+  GRADUS_ASSIGN_OR_RETURN(const size_t count, source({&extra, 1}));
+  return count == 0 ? absl::OkStatus() : Damaged("more follows its end");
+}
+
+absl::Status Damaged(std::string_view what) {
+  return Error(kDamaged, "the saved data is damaged: {}", what);
+}
+
+}  // namespace gradus::core

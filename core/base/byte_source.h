@@ -1,0 +1,28 @@
+// Stored data is read through these, so that a large vector goes straight to where it will live.
+
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "gradus/core/base/error.h"
+
+namespace gradus::core {
+
+// Fills the span with the next bytes, and gives their count. It is short only at the end of the
+// input.
+using ByteSource = std::function<absl::StatusOr<size_t>(std::span<char>)>;
+
+// The bytes of the pieces that `next_piece` gives in turn. An empty piece ends the input.
+ByteSource FromPieces(std::function<absl::StatusOr<std::string>()> next_piece);
+ByteSource FromString(std::string bytes);
+
+// These report an input that is too short, or too long, as damage.
+absl::Status ReadExactly(const ByteSource& source, std::span<char> out);
+absl::Status CheckAtEnd(const ByteSource& source);
+
+// DATA_LOSS, with `what` as the end of the sentence.
+absl::Status Damaged(std::string_view what);
+
+}  // namespace gradus::core

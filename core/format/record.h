@@ -1,0 +1,64 @@
+// A record is a snapshot or a log entry in format 2: a protobuf header, and after it the elements of
+// its vectors as raw bytes. docs/storage.md describes the format.
+
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gradus/core/base/byte_source.h"
+#include "gradus/core/format/messages.h"
+#include "gradus/stored/v2/stored.pb.h"
+
+namespace gradus::format {
+
+namespace proto = gradus::stored::v2;
+
+// A record shares its vectors with the state, so even that of a huge session is small in memory.
+struct Record {
+  std::string header;
+  std::vector<core::Vector> payload;
+
+  std::vector<std::string_view> payload_bytes() const;
+  size_t size() const;
+};
+
+// Makes one record. The caller fills in the content of `header()`, with Write for its structs.
+class Encoder : public MessageWriter {
+ public:
+  proto::Header& header() { return header_; }
+
+  // Vectors that are in `previous`, the table of the record before, are referred to and not repeated.
+  Record Finish(const VectorTable& previous = {});
+
+ private:
+  proto::Header header_;
+};
+
+// One record that has been read.
+class Decoder {
+ public:
+  // Parses `header`, whose checksum the caller has verified, and reads and verifies the payload.
+  // `previous` is the table of the record before. Anything from a later release is refused.
+  static absl::StatusOr<Decoder> Read(std::string_view header, const core::ByteSource& payload,
+                                      const VectorTable& previous = {});
+
+  // What reading the record of `encoder` would give.
+  explicit Decoder(Encoder&& encoder)
+      : header_(std::move(encoder.header())), table_(std::move(encoder.table())) {}
+
+  const proto::Header& header() const { return header_; }
+  const VectorTable& table() const { return table_; }
+  MessageReader reader() const { return MessageReader(table_.vectors()); }
+
+ private:
+  Decoder() = default;
+
+  proto::Header header_;
+  VectorTable table_;
+};
+
+// Parses stored bytes, and refuses anything in them that comes from a later release.
+absl::Status ParseStored(std::string_view bytes, Message& message);
+
+}  // namespace gradus::format
