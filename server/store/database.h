@@ -9,17 +9,14 @@
 #include <string_view>
 #include <variant>
 
-#include "gradus/core/base/error.h"
+#include "gradus/server/store/file_system.h"
 
 namespace gradus::store {
 
-// Of the tables, in either database.
-inline constexpr uint64_t kStoreVersion = 1;
+// The version of the tables, in either database.
+inline constexpr uint64_t kStoreVersion = 2;
 
-// A write that ends with this may or may not have been committed.
-inline constexpr core::Reason kStoreFailed{absl::StatusCode::kUnavailable, "STORE_FAILED"};
-
-// A connection. One thread at a time.
+// A connection, which only one thread may use at a time.
 class Sql {
  public:
   // Text is bound as bytes: ids compare byte by byte, and nothing is converted.
@@ -41,13 +38,16 @@ class Sql {
 
   // Runs one statement, a literal with parameters $1, $2, ..., and shows each row to `visit`.
   virtual absl::Status Query(const char* sql, Parameters parameters, Visitor visit) = 0;
+  // Runs statements that have no parameters.
+  virtual absl::Status RunScript(const std::string& sql) = 0;
+
   // Whether the latest statement wrote a row.
   virtual bool changed() const = 0;
 
   absl::Status Run(const char* sql, Parameters parameters = {}) {
     return Query(sql, parameters, [](const Row& /*row*/) {});
   }
-  // The first column of the last row, or 0.
+  // Gives the first column of the last row, or 0.
   absl::StatusOr<uint64_t> Number(const char* sql, Parameters parameters = {}) {
     uint64_t number = 0;
     GRADUS_RETURN_IF_ERROR(
@@ -60,11 +60,19 @@ class Sql {
 class Database {
  public:
   using Job = absl::FunctionRef<absl::Status(Sql&)>;
+  using IndexedJob = absl::FunctionRef<absl::Status(size_t, Sql&)>;
 
   virtual ~Database() = default;
 
-  // Runs `job` as a transaction. OK once its writes are on disk; if it fails, they are undone.
-  virtual absl::Status Write(Job job) = 0;
+  // Runs `job` once for each index of `results`, each time as a transaction of its own. A result is OK
+  // once that job's writes are on disk; if the job fails, they are undone. The jobs may share a sync.
+  virtual void WriteEach(IndexedJob job, std::span<absl::Status> results) = 0;
+
+  absl::Status Write(Job job) {
+    absl::Status result;
+    WriteEach([job](size_t /*index*/, Sql& sql) { return job(sql); }, {&result, 1});
+    return result;
+  }
   // Runs `job` outside any transaction, so it sees only what is committed.
   virtual absl::Status Read(Job job) = 0;
   // Hands free space back to the file system, if the database does not see to that itself.
@@ -83,6 +91,7 @@ class Database {
 // The statements that make the tables, given the database's name for a column of bytes.
 std::string Tables(std::string_view bytes_type);
 
+// Refuses a store that is not in today's format.
 absl::Status CheckStoreVersion(uint64_t version, std::string_view place);
 
 }  // namespace gradus::store

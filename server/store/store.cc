@@ -1,26 +1,81 @@
 #include "gradus/server/store/store.h"
 
+#include <absl/random/random.h>
+
+#include <algorithm>
+
+#include "gradus/core/base/digest.h"
+
 namespace gradus::store {
 namespace {
 
-std::string Key(const SessionName& name) { return name.tenant + "/" + name.id; }
+// Above this size, a segment's extra sync costs less than writing the bytes to SQLite's log and then
+// again to its pages.
+constexpr size_t kLargestInlinePayload = size_t{64} << 10;
 
-// From `SELECT * FROM heads`. A damaged head has only its name.
+struct RecordName {
+  std::string_view uid;
+  RecordKind kind;
+  uint64_t revision;
+};
+
+uint64_t DigestOf(std::initializer_list<std::string_view> parts) {
+  uint64_t digest = 0;
+  for (const std::string_view part : parts) digest = core::Digest(part, digest);
+  return digest;
+}
+
+// It covers the record's name as well as its header, so a record in the wrong place is damage too.
+uint64_t RecordChecksum(const RecordName& name, const Blob& blob, std::string_view header) {
+  using core::BytesOf;
+  return DigestOf({name.uid, BytesOf(name.kind), BytesOf(name.revision), BytesOf(blob.id),
+                   BytesOf(blob.size), header});
+}
+
+absl::Status InsertRecord(Sql& sql, const RecordName& name, uint64_t head_checksum,
+                          const Record& record, const Blob& blob) {
+  std::string payload;
+  if (blob.id == 0) {
+    payload.reserve(blob.size);
+    for (const std::string_view part : record.payload) payload += part;
+  }
+  return sql.Run("INSERT INTO session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+                 {name.uid, static_cast<uint64_t>(name.kind), name.revision, head_checksum, blob.id,
+                  blob.size, RecordChecksum(name, blob, record.header), record.header, payload});
+}
+
+absl::Status CheckHeadMatched(const Sql& sql) {
+  if (sql.changed()) return absl::OkStatus();
+  return core::Error(kHeadMoved, "another server is changing the session; try again");
+}
+
+absl::Status AddHead(Sql& sql, const Head& head, uint64_t checksum) {
+  GRADUS_RETURN_IF_ERROR(
+      sql.Run("INSERT INTO session_heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+              {head.name.ToKey(), head.uid, head.revision, head.expires, checksum, head.summary}));
+  if (!sql.changed())
+    return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
+  return sql.Run("UPDATE counters SET sessions = sessions + 1");
+}
+
+// This is the compare-and-set.
+absl::Status MoveHead(Sql& sql, uint64_t previous, const Head& head, uint64_t checksum) {
+  GRADUS_RETURN_IF_ERROR(
+      sql.Run("UPDATE session_heads SET revision = $2, expires = $3, checksum = $4, summary = $5"
+              " WHERE uid = $1 AND revision = $2 - 1 AND checksum = $6",
+              {head.uid, head.revision, head.expires, checksum, head.summary, previous}));
+  return CheckHeadMatched(sql);
+}
+
+// Reads a row of `SELECT * FROM session_heads`. A damaged head has only its name.
 Head HeadFrom(const Sql::Row& row) {
-  const std::string key = row.Bytes(0);
-  const size_t slash = key.find('/');
-  Head head{.name = {key.substr(0, slash), key.substr(slash + 1)},
+  Head head{.name = SessionName::FromKey(row.Bytes(0)),
             .uid = row.Bytes(1),
             .revision = row.Unsigned(2),
             .snapshot_revision = row.Unsigned(3),
             .summary = row.Bytes(6),
             .expires = row.Optional(4)};
-  return row.Unsigned(5) == head.Stamp() ? head : Head{.name = head.name};
-}
-
-absl::Status CheckMoved(const Sql& sql) {
-  if (sql.changed()) return absl::OkStatus();
-  return core::Error(kHeadMoved, "another server is changing the session; try again");
+  return row.Unsigned(5) == head.Checksum() ? head : Head{.name = head.name};
 }
 
 absl::Status NoSuchSession(const SessionName& name) {
@@ -29,95 +84,201 @@ absl::Status NoSuchSession(const SessionName& name) {
 
 }  // namespace
 
-// It leaves out the snapshot's revision: a wrong one names a record that is missing.
-uint64_t Head::Stamp() const {
-  return core::Record()(Key(name), uid, revision, summary).Fingerprint();
+uint64_t NewBlobId() { return absl::Uniform<uint64_t>(absl::BitGen(), 1, INT64_MAX); }
+
+SessionName SessionName::FromKey(const std::string& key) {
+  const size_t slash = key.find('/');
+  return {key.substr(0, slash), key.substr(slash + 1)};
 }
 
-absl::Status Store::Create(const Head& head, const core::Record& snapshot) {
-  const Records::Item item{{head.uid, RecordKind::kSnapshot, head.revision}, snapshot};
-  return records_.Write({&item, 1}, [&](Sql& sql) {
-    GRADUS_RETURN_IF_ERROR(sql.Run(
-        "INSERT INTO heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-        {Key(head.name), head.uid, head.revision, head.expires, head.Stamp(), head.summary}));
-    if (!sql.changed())
-      return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
-    return sql.Run("UPDATE totals SET sessions = sessions + 1");
+// It leaves out the snapshot's revision, since a wrong one names a record that is missing.
+uint64_t Head::Checksum() const {
+  return DigestOf({name.tenant, name.id, uid, core::BytesOf(revision), summary});
+}
+
+size_t Record::payload_size() const {
+  size_t total = 0;
+  for (const std::string_view part : payload) total += part.size();
+  return total;
+}
+
+absl::Status Store::Commit(Transaction transaction) {
+  absl::Status result = Prepare(transaction);
+  if (result.ok()) CommitEach({&transaction, 1}, {&result, 1});
+  return result;
+}
+
+bool Store::HasLargePayload(Transaction transaction) {
+  return std::ranges::any_of(transaction, [](const Revision& revision) {
+    return revision.record.payload_size() > kLargestInlinePayload;
   });
 }
 
-absl::Status Store::Append(std::span<const Commit> commits) {
-  const auto began = std::chrono::steady_clock::now();
-  std::vector<Records::Item> items;
-  for (const Commit& commit : commits)
-    items.push_back({{commit.head.uid, RecordKind::kEntry, commit.head.revision}, commit.entry});
-  absl::Status status = records_.Write(items, [&](Sql& sql) {
-    for (const auto& [from_stamp, head, entry] : commits) {
-      GRADUS_RETURN_IF_ERROR(
-          sql.Run("UPDATE heads SET revision = $2, expires = $3, stamp = $4, summary = $5"
-                  " WHERE uid = $1 AND revision = $2 - 1 AND stamp = $6",
-                  {head.uid, head.revision, head.expires, head.Stamp(), head.summary, from_stamp}));
-      GRADUS_RETURN_IF_ERROR(CheckMoved(sql));
+absl::Status Store::Prepare(Transaction transaction) {
+  for (size_t i = 0; i < transaction.size(); ++i) {
+    const absl::StatusOr<Blob> blob = PrepareBlob(transaction[i].record);
+    if (!blob.ok()) {
+      for (const Revision& earlier : transaction.first(i)) FinishBlob(earlier.blob, blob.status());
+      return blob.status();
     }
-    return absl::OkStatus();
+    transaction[i].blob = *blob;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Blob> Store::PrepareBlob(const Record& record) {
+  Blob blob{.size = record.payload_size()};
+  if (blob.size <= kLargestInlinePayload) return blob;
+  GRADUS_ASSIGN_OR_RETURN(blob.id, blobs_->Prepare(record.payload, blob.size));
+  return blob;
+}
+
+void Store::FinishBlob(const Blob& blob, const absl::Status& outcome) {
+  if (blob.id != 0 && !outcome.ok()) blobs_->MarkUncertain(blob);
+}
+
+void Store::CommitEach(std::span<const Transaction> prepared, std::span<absl::Status> results) {
+  database_->WriteEach([&](size_t i, Sql& sql) { return Write(sql, prepared[i]); }, results);
+  for (size_t i = 0; i < prepared.size(); ++i) {
+    for (const Revision& revision : prepared[i]) FinishBlob(revision.blob, results[i]);
+  }
+}
+
+absl::Status Store::Write(Sql& sql, Transaction transaction) {
+  // The blobs go first, so that no head is locked while they are sent.
+  for (const Revision& revision : transaction) {
+    if (revision.blob.id != 0)
+      GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, revision.blob.id, revision.record.payload));
+  }
+  for (const auto& [previous, head, record, blob] : transaction) {
+    const uint64_t checksum = head.Checksum();
+    GRADUS_RETURN_IF_ERROR(previous ? MoveHead(sql, *previous, head, checksum)
+                                    : AddHead(sql, head, checksum));
+    const RecordKind kind = previous ? RecordKind::kEntry : RecordKind::kSnapshot;
+    GRADUS_RETURN_IF_ERROR(
+        InsertRecord(sql, {head.uid, kind, head.revision}, checksum, record, blob));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
+                            const Record& snapshot) {
+  GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(snapshot));
+  absl::Status status = database_->Write([&](Sql& sql) {
+    if (blob.id != 0) GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blob.id, snapshot.payload));
+    GRADUS_RETURN_IF_ERROR(sql.Run(
+        "UPDATE session_heads SET snapshot_revision = $2 WHERE uid = $1 AND snapshot_revision < $2"
+        " AND EXISTS (SELECT 1 FROM session_records"
+        "  WHERE uid = $1 AND kind = 1 AND revision = $2 AND head_checksum = $3)",
+        {uid, revision, head_checksum}));
+    GRADUS_RETURN_IF_ERROR(CheckHeadMatched(sql));
+    return InsertRecord(sql, {uid, RecordKind::kSnapshot, revision}, head_checksum, snapshot, blob);
   });
-  if (on_commit) on_commit(std::chrono::steady_clock::now() - began);
+  FinishBlob(blob, status);
+
+  // The older snapshot and the entries up to this revision go a few at a time, so that steps get their
+  // turns. If this is interrupted, the next compaction removes the rest.
+  constexpr uint64_t kAtOnce = 500;
+  for (uint64_t deleted = kAtOnce; status.ok() && deleted == kAtOnce;) {
+    deleted = 0;
+    status = DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
+      return sql.Query(
+          "DELETE FROM session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, revision"
+          " FROM session_records WHERE uid = $1 AND revision < $2 + kind LIMIT $3)"
+          " RETURNING blob_id, payload_size",
+          {uid, revision, kAtOnce}, [&](const Sql::Row& row) {
+            ++deleted;
+            visit(row);
+          });
+    });
+  }
   return status;
 }
 
-absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t stamp,
-                            const core::Record& snapshot) {
-  const Records::Item item{{uid, RecordKind::kSnapshot, revision}, snapshot};
-  GRADUS_RETURN_IF_ERROR(records_.Write({&item, 1}, [&](Sql& sql) {
-    GRADUS_RETURN_IF_ERROR(sql.Run(
-        "UPDATE heads SET snapshot_revision = $2 WHERE uid = $1 AND revision = $2 AND stamp = $3",
-        {uid, revision, stamp}));
-    GRADUS_RETURN_IF_ERROR(CheckMoved(sql));
-    return Records::Drop(sql, uid);
-  }));
-  records_.Sweep().IgnoreError();  // Tidy tries again.
-  return absl::OkStatus();
+// `statements` shows the visitor the blob_id and payload_size of each record that it deletes.
+absl::Status Store::DeleteRecords(
+    const std::function<absl::Status(Sql&, Sql::Visitor)>& statements) {
+  std::vector<Blob> freed;
+  absl::Status status = database_->Write([&](Sql& sql) {
+    GRADUS_RETURN_IF_ERROR(statements(sql, [&](const Sql::Row& row) {
+      if (row.Unsigned(0) != 0) freed.push_back({row.Unsigned(0), row.Unsigned(1)});
+    }));
+    for (const Blob& blob : freed) GRADUS_RETURN_IF_ERROR(blobs_->Delete(sql, blob.id));
+    return absl::OkStatus();
+  });
+  for (const Blob& blob : freed) status.ok() ? blobs_->Release(blob) : blobs_->MarkUncertain(blob);
+  return status;
 }
 
 absl::Status Store::Postpone(const std::string& uid, int64_t expires) {
   return database_->Write([&](Sql& sql) {
-    return sql.Run("UPDATE heads SET expires = $1 WHERE uid = $2 AND expires < $1", {expires, uid});
+    return sql.Run("UPDATE session_heads SET expires = $1 WHERE uid = $2 AND expires < $1",
+                   {expires, uid});
   });
 }
 
 absl::Status Store::Delete(const SessionName& name, const std::string& uid,
                            std::optional<int64_t> expired_by) {
-  GRADUS_RETURN_IF_ERROR(database_->Write([&](Sql& sql) {
+  GRADUS_RETURN_IF_ERROR(DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
     std::optional<std::string> found;
     GRADUS_RETURN_IF_ERROR(sql.Query(
-        "DELETE FROM heads WHERE name = $1 AND (uid = $2 OR length($2) = 0)"
+        "DELETE FROM session_heads WHERE name = $1 AND (uid = $2 OR length($2) = 0)"
         " AND (expires < $3 OR $3 IS NULL) RETURNING uid",
-        {Key(name), uid, expired_by}, [&](const Sql::Row& row) { found = row.Bytes(0); }));
+        {name.ToKey(), uid, expired_by}, [&](const Sql::Row& row) { found = row.Bytes(0); }));
     if (!found) return NoSuchSession(name);
-    GRADUS_RETURN_IF_ERROR(Records::Drop(sql, *found));
-    return sql.Run("UPDATE totals SET sessions = sessions - 1");
+    GRADUS_RETURN_IF_ERROR(sql.Query(
+        "DELETE FROM session_records WHERE uid = $1 RETURNING blob_id, payload_size", {*found},
+        visit));
+    return sql.Run("UPDATE counters SET sessions = sessions - 1");
   }));
-  // The session is gone whatever comes of this; free pages are used again in any case.
-  if (records_.Sweep().ok()) database_->Shrink().IgnoreError();
+  // The session is gone whatever comes of these two. Any spare segment may hold its old data.
+  blobs_->Sweep(/*all_spares=*/true).IgnoreError();
+  database_->Shrink().IgnoreError();
   return absl::OkStatus();
 }
 
 absl::StatusOr<Head> Store::ReadHead(const SessionName& name) {
   GRADUS_ASSIGN_OR_RETURN(const auto heads,
-                          Heads("SELECT * FROM heads WHERE name = $1", {Key(name)}));
+                          Heads("SELECT * FROM session_heads WHERE name = $1", {name.ToKey()}));
   if (heads.empty()) return NoSuchSession(name);
   if (heads[0].uid.empty()) return core::Error(core::kDamaged, "the stored head is damaged");
   return heads[0];
 }
 
+absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind,
+                                         uint64_t revision) {
+  StoredRecord record;
+  Blob blob;
+  std::optional<uint64_t> checksum;
+  GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& sql) {
+    return sql.Query(
+        "SELECT blob_id, payload_size, checksum, header, payload FROM session_records"
+        " WHERE uid = $1 AND kind = $2 AND revision = $3",
+        {uid, static_cast<uint64_t>(kind), revision}, [&](const Sql::Row& row) {
+          blob = {row.Unsigned(0), row.Unsigned(1)};
+          checksum = row.Unsigned(2);
+          record = {.header = row.Bytes(3), .payload = core::FromString(row.Bytes(4))};
+        });
+  }));
+  if (checksum != RecordChecksum({uid, kind, revision}, blob, record.header)) {
+    return core::Error(core::kDamaged, "the stored {} at revision {} is {}",
+                       kind == RecordKind::kSnapshot ? "snapshot" : "log entry", revision,
+                       checksum ? "damaged" : "missing");
+  }
+  record.size = record.header.size() + blob.size;
+  if (blob.id == 0) return record;
+  GRADUS_ASSIGN_OR_RETURN(record.payload, blobs_->Read(blob));
+  return record;
+}
+
 absl::StatusOr<std::vector<Head>> Store::List(const SessionName& after, size_t most) {
   const std::string past_tenant = after.tenant + static_cast<char>('/' + 1);
-  return Heads("SELECT * FROM heads WHERE name > $1 AND name < $2 ORDER BY name LIMIT $3",
-               {Key(after), past_tenant, uint64_t{most}});
+  return Heads("SELECT * FROM session_heads WHERE name > $1 AND name < $2 ORDER BY name LIMIT $3",
+               {after.ToKey(), past_tenant, uint64_t{most}});
 }
 
 absl::StatusOr<std::vector<Head>> Store::Expired(int64_t now) {
-  return Heads("SELECT * FROM heads WHERE expires < $1 LIMIT 1000", {now});
+  return Heads("SELECT * FROM session_heads WHERE expires < $1 LIMIT 1000", {now});
 }
 
 absl::StatusOr<std::vector<Head>> Store::Heads(const char* sql, Sql::Parameters parameters) {

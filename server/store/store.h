@@ -8,98 +8,127 @@
 #include <string>
 #include <vector>
 
-#include "gradus/server/store/records.h"
+#include "gradus/server/store/blobs.h"
 
 namespace gradus::store {
 
 inline constexpr core::Reason kNoSuchSession{absl::StatusCode::kNotFound, "NO_SUCH_SESSION"};
 inline constexpr core::Reason kIdTaken{absl::StatusCode::kAlreadyExists, "ID_TAKEN"};
-// The compare-and-set lost: the caller's copy of the session is out of date.
+// The compare-and-set failed, because the caller's copy of the session is out of date.
 inline constexpr core::Reason kHeadMoved{absl::StatusCode::kUnavailable, "HEAD_MOVED"};
 
 // Each tenant has its own ids. No tenant's name holds a '/'.
 struct SessionName {
-  std::string tenant;  // Empty: the default tenant.
+  std::string tenant;  // It is empty for the default tenant.
   std::string id;
+
+  // The name as one text, "tenant/id".
+  std::string ToKey() const { return tenant + "/" + id; }
+  static SessionName FromKey(const std::string& key);
 
   auto operator<=>(const SessionName&) const = default;
 };
 
-// A session is its snapshot, then the log entries after it, up to its head.
+// A stored session is a snapshot and the log entries after it, up to the revision of its head.
 struct Head {
   SessionName name;
   std::string uid;
   uint64_t revision = 0;
   uint64_t snapshot_revision = 0;
-  std::string summary;             // Enough to list the session without loading it. Opaque here.
-  std::optional<int64_t> expires;  // Microseconds since 1970.
+  std::string summary;             // It describes the session for listing. The store does not read it.
+  std::optional<int64_t> expires;  // In microseconds since 1970.
 
-  // The head's checksum. Since the summary has the time in it, this also tells apart two histories
-  // that reach the same revision, as after the database is restored from a backup.
-  uint64_t Stamp() const;
+  // Since the summary has the time in it, this also tells apart two histories that reach the same
+  // revision, as they can after the database is restored from a backup.
+  uint64_t Checksum() const;
 };
 
-// A log entry, and the move of the head that commits it.
-struct Commit {
-  uint64_t from_stamp = 0;
+enum class RecordKind : uint8_t { kSnapshot, kEntry };
+
+// A snapshot or a log entry, as bytes. The store checks the header when it is read back. The header
+// must hold checksums by which its reader checks the payload.
+struct Record {
+  std::string header;
+  std::vector<std::string_view> payload;
+  std::shared_ptr<const void> owner;  // It keeps the payload alive.
+
+  size_t payload_size() const;
+};
+
+struct StoredRecord {
+  std::string header;
+  core::ByteSource payload;
+  size_t size = 0;  // Of both together.
+};
+
+// One new revision of one session.
+struct Revision {
+  // The checksum of the head that this replaces, and `record` is then a log entry. If it is unset, the
+  // session is new and `record` is its first snapshot.
+  std::optional<uint64_t> previous_head;
   Head head;
-  core::Record entry;
+  Record record;
+  Blob blob;  // Store::Prepare sets this.
 };
 
-// Durable sessions. Any thread may call. A write is atomic, and is on disk when it returns OK.
-// Whatever fails its checksum, or is missing, is DATA_LOSS.
+// The revisions of a transaction are committed in order, and all of them or none.
+using Transaction = std::span<Revision>;
+
+// Durable sessions. Any thread may call, and every call blocks until the disk has answered. A write is
+// on disk when it gives OK. Whatever fails its checksum, or is missing, gives DATA_LOSS.
 class Store {
  public:
-  explicit Store(std::unique_ptr<Database> database)
-      : database_(std::move(database)), records_(*database_) {}
+  Store(std::unique_ptr<Database> database, std::unique_ptr<Blobs> blobs)
+      : database_(std::move(database)), blobs_(std::move(blobs)) {}
 
-  // Adds a session whose snapshot is at `head.revision`, unless the name is taken.
-  absl::Status Create(const Head& head, const core::Record& snapshot);
+  // This is the commit point of everything that changes a session. A transaction fails if a head is
+  // not where it expects, or if the name of a new session is taken.
+  absl::Status Commit(Transaction transaction);
 
-  // The commit point of steps and updates. For each in turn, it moves the head of the session with
-  // that uid up by one revision from `from_stamp`. If any head is elsewhere, nothing changes.
-  absl::Status Append(std::span<const Commit> commits);
+  // The same in two parts, so that many transactions can share a sync while no large payload holds
+  // them up. Prepare writes such payloads, and does no I/O unless HasLargePayload.
+  static bool HasLargePayload(Transaction transaction);
+  absl::Status Prepare(Transaction transaction);
+  void CommitEach(std::span<const Transaction> prepared, std::span<absl::Status> results);
 
-  // Replaces the snapshot and the whole log with a snapshot, if the head is still at this stamp.
-  absl::Status Compact(const std::string& uid, uint64_t revision, uint64_t stamp,
-                       const core::Record& snapshot);
+  // Replaces a session's snapshot, and its log up to `revision`, with a snapshot at that revision. The
+  // head may have moved on, but it must have had `head_checksum` there.
+  absl::Status Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
+                       const Record& snapshot);
 
-  // Never brings an expiry forward, nor gives one to a session that has none.
+  // It never brings an expiry forward, nor gives one to a session that has none.
   absl::Status Postpone(const std::string& uid, int64_t expires);
 
-  // Works on a damaged session too. An empty `uid` matches any. With `expired_by`, the session goes
+  // It works on a damaged session too. An empty `uid` matches any. With `expired_by`, the session goes
   // only if it still expires before then.
   absl::Status Delete(const SessionName& name, const std::string& uid,
                       std::optional<int64_t> expired_by = {});
 
   absl::StatusOr<Head> ReadHead(const SessionName& name);
+  absl::StatusOr<StoredRecord> Read(const std::string& uid, RecordKind kind, uint64_t revision);
 
-  // The pieces of one record, fetched as they are asked for.
-  core::Reader::Source Read(const std::string& uid, RecordKind kind, uint64_t revision) {
-    return records_.Read({uid, kind, revision});
-  }
-
-  // That tenant's sessions after that id, in order. A damaged head has only its name.
+  // Gives that tenant's sessions after that id, in order. A damaged head has only its name.
   absl::StatusOr<std::vector<Head>> List(const SessionName& after, size_t most);
-  // Some of the sessions that expired before `now`.
+  // Gives some of the sessions that expired before `now`.
   absl::StatusOr<std::vector<Head>> Expired(int64_t now);
-  // Of all tenants.
-  absl::StatusOr<uint64_t> Count() { return database_->ReadNumber("SELECT sessions FROM totals"); }
+  // Counts the sessions of all tenants.
+  absl::StatusOr<uint64_t> Count() { return database_->ReadNumber("SELECT sessions FROM counters"); }
 
-  // Removes what interrupted writes left behind.
-  absl::Status Tidy() { return records_.Sweep(); }
+  // Removes what interrupted writes have left behind.
+  absl::Status Tidy() { return blobs_->Sweep(/*all_spares=*/false); }
 
   // Whether other servers may change what is here.
   bool shared() const { return database_->shared(); }
 
-  // Told how long each Append took. Set it before any other call.
-  std::function<void(std::chrono::duration<double>)> on_commit;
-
  private:
+  absl::StatusOr<Blob> PrepareBlob(const Record& record);
+  absl::Status Write(Sql& sql, Transaction transaction);
+  void FinishBlob(const Blob& blob, const absl::Status& outcome);
+  absl::Status DeleteRecords(const std::function<absl::Status(Sql&, Sql::Visitor)>& statements);
   absl::StatusOr<std::vector<Head>> Heads(const char* sql, Sql::Parameters parameters);
 
   const std::unique_ptr<Database> database_;
-  Records records_;
+  const std::unique_ptr<Blobs> blobs_;
 };
 
 }  // namespace gradus::store

@@ -23,9 +23,6 @@ constexpr const char* kSessionSettings = R"(
     WHERE current_setting('synchronous_commit') != 'remote_apply';
 )";
 
-// Of silence, after which the server is taken to have frozen.
-constexpr int kPatienceMs = 15'000;
-
 class PostgresRow final : public Sql::Row {
  public:
   PostgresRow(const PGresult* result, int row) : result_(result), row_(row) {}
@@ -48,7 +45,7 @@ class PostgresRow final : public Sql::Row {
 
 // Parameters in libpq's binary form.
 struct Bindings {
-  static constexpr size_t kMost = 8;
+  static constexpr size_t kMost = 10;
   static constexpr Oid kBytea = 17;
   static constexpr Oid kBigint = 20;
 
@@ -121,7 +118,7 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
     while (PQisBusy(connection_) != 0) {
       pollfd readable{.fd = PQsocket(connection_), .events = POLLIN};
       // libpq has no time-out for this. With the socket shut, it finds the connection broken.
-      if (poll(&readable, 1, kPatienceMs) == 0) shutdown(readable.fd, SHUT_RDWR);
+      if (poll(&readable, 1, timeout_ms_) == 0) shutdown(readable.fd, SHUT_RDWR);
       if (PQconsumeInput(connection_) == 0) return Failure();
     }
     const std::unique_ptr<PGresult, void (*)(PGresult*)> result(PQgetResult(connection_), PQclear);

@@ -17,7 +17,10 @@ class Postgres final : public Sql {
 
   absl::Status Query(const char* sql, Parameters parameters, Visitor visit) override;
   bool changed() const override { return changed_; }
-  absl::Status RunScript(const std::string& sql);
+  absl::Status RunScript(const std::string& sql) override;
+
+  // Waits for answers without limit, for statements that may rightly take long.
+  void DisableTimeout() { timeout_ms_ = -1; }
 
   // Whether it is connected, and outside any transaction.
   bool reusable() const;
@@ -29,6 +32,7 @@ class Postgres final : public Sql {
 
   pg_conn* const connection_;
   bool changed_ = false;
+  int timeout_ms_ = 15'000;  // After this much silence, the database is taken to have frozen.
 };
 
 }  // namespace gradus::store

@@ -2,6 +2,7 @@
 
 #include <sqlite3.h>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_replace.h>
 
 namespace gradus::store {
@@ -65,6 +66,7 @@ absl::Status Sqlite::Query(const char* sql, Parameters parameters, Visitor visit
     code = sqlite3_prepare_v2(connection_, absl::StrReplaceAll(sql, {{"$", "?"}}).c_str(), -1,
                               &statement, nullptr);
   }
+  const absl::Cleanup reset = [statement] { sqlite3_reset(statement); };
   int index = 0;
   for (const Parameter& parameter : parameters) {
     if (code == SQLITE_OK) code = std::visit(Binder{statement, ++index}, parameter);
@@ -73,9 +75,7 @@ absl::Status Sqlite::Query(const char* sql, Parameters parameters, Visitor visit
     code = sqlite3_step(statement);
     if (code == SQLITE_ROW) visit(SqliteRow(statement));
   }
-  absl::Status status = code == SQLITE_DONE ? absl::OkStatus() : Failure(code);
-  sqlite3_reset(statement);
-  return status;
+  return code == SQLITE_DONE ? absl::OkStatus() : Failure(code);
 }
 
 absl::Status Sqlite::RunScript(const std::string& sql) {
@@ -84,6 +84,8 @@ absl::Status Sqlite::RunScript(const std::string& sql) {
 }
 
 bool Sqlite::changed() const { return sqlite3_changes(connection_) > 0; }
+
+void Sqlite::RollBack() noexcept { sqlite3_exec(connection_, "ROLLBACK", nullptr, nullptr, nullptr); }
 
 absl::Status Sqlite::CopyTo(Sqlite& target) {
   sqlite3_backup* backup = sqlite3_backup_init(target.connection_, "main", connection_, "main");

@@ -4,39 +4,42 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <vector>
 
-#include "gradus/server/store/lock_file.h"
 #include "gradus/server/store/sqlite/connection.h"
 
 namespace gradus::store {
 
-// Shares one connection, and one sync, between threads. Whoever is first in the queue runs the jobs
-// of all who are waiting, in one transaction. A lone writer so needs no other thread, and a crowd
-// pays for one sync.
+// Shares one connection, and one sync, between threads. Whichever thread is first in the queue runs
+// the writes of all that are waiting, in one transaction.
 class GroupCommit final : public Database {
  public:
   GroupCommit(LockFile lock, std::unique_ptr<Sqlite> database)
       : lock_(std::move(lock)), database_(std::move(database)) {}
 
-  absl::Status Write(Job job) override { return Enqueue(job, /*writes=*/true); }
-  absl::Status Read(Job job) override { return Enqueue(job, /*writes=*/false); }
+  void WriteEach(IndexedJob job, std::span<absl::Status> results) override;
+  absl::Status Read(Job job) override;
   absl::Status Shrink() override;
   bool shared() const override { return false; }
 
  private:
   struct Waiter {
-    Job job;
+    IndexedJob job;
+    std::span<absl::Status> results;
     bool writes;
-    absl::Status status;
+    bool in_group = false;
     bool done = false;
     std::condition_variable wake;
   };
 
-  absl::Status Enqueue(Job job, bool writes);
+  void RunInTurn(Waiter& self);
+  absl::Status RunGroup(Waiter& leader);
   absl::Status Transact(const std::vector<Waiter*>& group);
 
   const LockFile lock_;
-  const std::unique_ptr<Sqlite> database_;  // Used only by the head of the queue.
+  const std::unique_ptr<Sqlite> database_;  // Only the first in the queue uses it.
+  // This is made in advance, since there may be no memory when it is needed.
+  const absl::Status interrupted_ = core::Error(kStoreFailed, "the store ran out of memory");
   std::mutex mutex_;
   std::deque<Waiter*> queue_;
 };

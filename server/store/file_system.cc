@@ -1,0 +1,140 @@
+#include "gradus/server/store/file_system.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <system_error>
+
+namespace gradus::store {
+namespace {
+
+absl::Status Check(bool succeeded, std::string_view action, const Path& path) {
+  return succeeded ? absl::OkStatus() : SystemFailure(action, path);
+}
+
+class SystemFile final : public File {
+ public:
+  SystemFile(Path path, int flags)
+      : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0600)) {}
+  SystemFile(const SystemFile&) = delete;
+  ~SystemFile() override {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  int descriptor() const { return descriptor_; }
+
+  absl::Status Write(size_t offset, std::string_view bytes) override {
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done,
+                                   static_cast<off_t>(offset + done));
+      if (count < 0) return SystemFailure("write", path_.filename());
+      done += count;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<size_t> Read(size_t offset, std::span<char> out) override {
+    size_t done = 0;
+    while (done < out.size()) {
+      const ssize_t count =
+          pread(descriptor_, &out[done], out.size() - done, static_cast<off_t>(offset + done));
+      if (count < 0) return SystemFailure("read", path_.filename());
+      if (count == 0) break;
+      done += count;
+    }
+    return done;
+  }
+
+  absl::Status Sync() override {
+    return Check(fdatasync(descriptor_) == 0, "sync", path_.filename());
+  }
+
+ private:
+  const Path path_;
+  const int descriptor_;
+};
+
+// Errors about single files can reach clients, so they do not say where the folder is.
+class SystemFileSystem final : public FileSystem {
+ public:
+  const char* sqlite_vfs() const override { return nullptr; }
+
+  absl::StatusOr<std::unique_ptr<File>> Create(const Path& path, size_t size) override {
+    auto file = std::make_unique<SystemFile>(path, O_RDWR | O_CREAT | O_EXCL);
+    if (file->descriptor() < 0) return SystemFailure("create", path.filename());
+    errno = posix_fallocate(file->descriptor(), 0, static_cast<off_t>(size));
+    if (errno != 0) return SystemFailure("create", path.filename());
+    return file;
+  }
+
+  absl::StatusOr<std::unique_ptr<File>> Open(const Path& path) override {
+    auto file = std::make_unique<SystemFile>(path, O_RDWR);
+    if (file->descriptor() >= 0) return file;
+    if (errno != ENOENT) return SystemFailure("open", path.filename());
+    return core::Error(core::kDamaged, "the stored file {} is missing", path.filename().string());
+  }
+
+  absl::Status Remove(const Path& path) override {
+    return Check(unlink(path.c_str()) == 0 || errno == ENOENT, "remove", path.filename());
+  }
+
+  absl::Status Rename(const Path& from, const Path& to) override {
+    return Check(rename(from.c_str(), to.c_str()) == 0, "create", to);
+  }
+
+  absl::Status Link(const Path& existing, const Path& other_name) override {
+    return Check(link(existing.c_str(), other_name.c_str()) == 0, "create", other_name);
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const Path& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    errno = error.value();
+    if (error) return SystemFailure("list", folder);
+    return names;
+  }
+
+  absl::Status SyncFolder(const Path& folder) override {
+    const SystemFile opened(folder, O_RDONLY | O_DIRECTORY);
+    return Check(opened.descriptor() >= 0 && fsync(opened.descriptor()) == 0, "sync",
+                 folder.filename());
+  }
+};
+
+}  // namespace
+
+FileSystem& SystemFiles() {
+  static auto* const files = new SystemFileSystem;
+  return *files;
+}
+
+absl::Status SystemFailure(std::string_view action, const Path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  return core::Error(kStoreFailed, "the store failed: cannot {} {}: {}", action, path.string(),
+                     cause);
+}
+
+absl::Status MakePrivateFolder(const Path& folder) {
+  const Path whole = std::filesystem::absolute(folder);
+  if (access(whole.c_str(), F_OK) == 0 || whole == whole.root_path()) return absl::OkStatus();
+  GRADUS_RETURN_IF_ERROR(MakePrivateFolder(whole.parent_path()));
+  if (mkdir(whole.c_str(), S_IRWXU) != 0 && errno != EEXIST) return SystemFailure("create", whole);
+  return SystemFiles().SyncFolder(whole.parent_path());
+}
+
+absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what) {
+  LockFile file(std::fopen(path.c_str(), "ae"), std::fclose);
+  if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) return file;
+  return absl::FailedPreconditionError(
+      errno == EWOULDBLOCK
+          ? fmt::format("another gradus-server is using {}", what)
+          : fmt::format("cannot use {}: {}", what, std::generic_category().message(errno)));
+}
+
+}  // namespace gradus::store

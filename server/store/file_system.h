@@ -1,0 +1,66 @@
+// The seam between a data folder and the disk. Tests put a disk here that fails on demand and forgets
+// what was not synced.
+
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "gradus/core/base/error.h"
+
+namespace gradus::store {
+
+using Path = std::filesystem::path;
+
+// A write that ends with this may or may not have been committed.
+inline constexpr core::Reason kStoreFailed{absl::StatusCode::kUnavailable, "STORE_FAILED"};
+
+class File {
+ public:
+  virtual ~File() = default;
+
+  virtual absl::Status Write(size_t offset, std::string_view bytes) = 0;
+  // Gives the count of bytes read, which is short only at the end of the file.
+  virtual absl::StatusOr<size_t> Read(size_t offset, std::span<char> out) = 0;
+  virtual absl::Status Sync() = 0;
+};
+
+// Any thread may call. A change to a name is safe from a power cut only once its folder is synced.
+class FileSystem {
+ public:
+  virtual ~FileSystem() = default;
+
+  // The name of the SQLite VFS that reaches the same disk, or null for the system's.
+  virtual const char* sqlite_vfs() const = 0;
+
+  // Makes a new file, with disk space reserved for `size` bytes.
+  virtual absl::StatusOr<std::unique_ptr<File>> Create(const Path& path, size_t size) = 0;
+  // Gives DATA_LOSS if the file is missing.
+  virtual absl::StatusOr<std::unique_ptr<File>> Open(const Path& path) = 0;
+  // It is no error for the file to be missing.
+  virtual absl::Status Remove(const Path& path) = 0;
+  virtual absl::Status Rename(const Path& from, const Path& to) = 0;
+  virtual absl::Status Link(const Path& existing, const Path& other_name) = 0;
+
+  virtual absl::StatusOr<std::vector<std::string>> List(const Path& folder) = 0;
+  virtual absl::Status SyncFolder(const Path& folder) = 0;
+};
+
+FileSystem& SystemFiles();
+
+// The error for a system call that has just failed, from errno.
+absl::Status SystemFailure(std::string_view action, const Path& path);
+
+// Makes `folder` and any missing parents, private to this user, so that they survive a power cut.
+absl::Status MakePrivateFolder(const Path& folder);
+
+// A lock is held until it is destroyed or the process ends, however that happens.
+using LockFile = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+// Claims `what` for this process by locking the file at `path`.
+absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what);
+
+}  // namespace gradus::store

@@ -1,0 +1,179 @@
+#include "gradus/server/store/postgres/database.h"
+
+#include <absl/cleanup/cleanup.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace gradus::store {
+namespace {
+
+// PostgreSQL groups concurrent commits by itself, so each job has a connection to itself.
+class Pool final : public Database {
+ public:
+  explicit Pool(std::string url) : url_(std::move(url)) { idle_.reserve(kPostgresConnections); }
+
+  void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = Read([&](Sql& sql) {
+        GRADUS_RETURN_IF_ERROR(sql.Run("BEGIN"));
+        absl::Status status = job(i, sql);
+        status.Update(sql.Run(status.ok() ? "COMMIT" : "ROLLBACK"));
+        return status;
+      });
+    }
+  }
+
+  absl::Status Read(Job job) override {
+    std::unique_ptr<Postgres> connection = TakeSlot();
+    const absl::Cleanup release = [&] { ReleaseSlot(std::move(connection)); };
+    if (!connection) {
+      GRADUS_ASSIGN_OR_RETURN(connection, Postgres::Connect(url_));
+    }
+    return job(*connection);
+  }
+
+  absl::Status Shrink() override { return absl::OkStatus(); }
+  bool shared() const override { return true; }
+
+ private:
+  // Gives an idle connection, or null if the caller must make one.
+  std::unique_ptr<Postgres> TakeSlot() {
+    std::unique_lock lock(mutex_);
+    released_.wait(lock, [this] { return busy_ < kPostgresConnections; });
+    ++busy_;
+    if (idle_.empty()) return nullptr;
+    std::unique_ptr<Postgres> connection = std::move(idle_.back());
+    idle_.pop_back();
+    return connection;
+  }
+
+  void ReleaseSlot(std::unique_ptr<Postgres> connection) {
+    const std::lock_guard lock(mutex_);
+    if (connection && connection->reusable()) {
+      idle_.push_back(std::move(connection));
+    } else {
+      idle_.clear();  // Whatever broke this connection has most likely broken them all.
+    }
+    --busy_;
+    released_.notify_one();
+  }
+
+  const std::string url_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  int busy_ = 0;
+  std::vector<std::unique_ptr<Postgres>> idle_;
+};
+
+class PieceTable final : public Blobs {
+ public:
+  explicit PieceTable(Database& database) : database_(database) {}
+
+  absl::StatusOr<uint64_t> Prepare(Parts /*parts*/, size_t /*size*/) override { return NewBlobId(); }
+
+  absl::Status Insert(Sql& sql, uint64_t id, Parts parts) override {
+    constexpr size_t kPieceBytes = size_t{1} << 20;
+    std::string piece;
+    uint64_t place = 0;
+    const auto flush = [&] {
+      absl::Status status = sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place++, piece});
+      piece.clear();
+      return status;
+    };
+    for (std::string_view part : parts) {
+      while (!part.empty()) {
+        const std::string_view taken = part.substr(0, kPieceBytes - piece.size());
+        piece += taken;
+        part.remove_prefix(taken.size());
+        if (piece.size() == kPieceBytes) GRADUS_RETURN_IF_ERROR(flush());
+      }
+    }
+    return piece.empty() ? absl::OkStatus() : flush();
+  }
+
+  absl::Status Delete(Sql& sql, uint64_t id) override {
+    return sql.Run("DELETE FROM blob_pieces WHERE blob_id = $1", {id});
+  }
+
+  absl::StatusOr<core::ByteSource> Read(const Blob& blob) override {
+    return core::FromPieces([this, id = blob.id, left = blob.size,
+                             place = uint64_t{0}]() mutable -> absl::StatusOr<std::string> {
+      std::string piece;
+      if (left == 0) return piece;
+      GRADUS_RETURN_IF_ERROR(database_.Read([&](Sql& sql) {
+        return sql.Query("SELECT data FROM blob_pieces WHERE blob_id = $1 AND place = $2",
+                         {id, place++}, [&](const Sql::Row& row) { piece = row.Bytes(0); });
+      }));
+      left -= std::min<uint64_t>(left, piece.size());
+      return piece;
+    });
+  }
+
+ private:
+  Database& database_;
+};
+
+}  // namespace
+
+std::unique_ptr<Database> MakePool(const std::string& url) { return std::make_unique<Pool>(url); }
+
+std::unique_ptr<Blobs> MakePieceTable(Database& database) {
+  return std::make_unique<PieceTable>(database);
+}
+
+absl::StatusOr<uint64_t> BeginStartUp(Postgres& sql) {
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t syncs,
+                          sql.Number("SELECT count(*) WHERE current_setting('fsync') = 'on'"));
+  if (syncs == 0) {
+    return absl::FailedPreconditionError(
+        "PostgreSQL has fsync off, so it could lose acknowledged steps");
+  }
+  GRADUS_RETURN_IF_ERROR(sql.Run("BEGIN"));
+  while (true) {
+    // The lock's number is "GRDS". Asking without waiting keeps clear of the time-out on locks.
+    GRADUS_ASSIGN_OR_RETURN(
+        const uint64_t locked,
+        sql.Number("SELECT count(*) WHERE pg_try_advisory_xact_lock(1196573779)"));
+    if (locked != 0) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  GRADUS_ASSIGN_OR_RETURN(
+      const uint64_t has_tables,
+      sql.Number(
+          "SELECT count(*) FROM pg_tables WHERE schemaname = 'gradus' AND tablename = 'format'"));
+  return has_tables == 0 ? 0 : sql.Number("SELECT version FROM format");
+}
+
+absl::Status CreateTables(Postgres& sql) {
+  // The schema may have been made for a user who is not allowed to make one.
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t has_schema,
+                          sql.Number("SELECT count(*) FROM pg_namespace WHERE nspname = 'gradus'"));
+  if (has_schema == 0) GRADUS_RETURN_IF_ERROR(sql.Run("CREATE SCHEMA gradus"));
+  // Vectors do not compress, so PostgreSQL is told not to try.
+  return sql.RunScript(fmt::format(R"({}
+      CREATE TABLE blob_pieces (
+        blob_id BIGINT NOT NULL, place BIGINT NOT NULL, data BYTEA NOT NULL,
+        PRIMARY KEY (blob_id, place));
+      ALTER TABLE session_records ALTER payload SET STORAGE EXTERNAL;
+      ALTER TABLE blob_pieces ALTER data SET STORAGE EXTERNAL;
+      DROP TABLE IF EXISTS format;
+      CREATE TABLE format (version BIGINT PRIMARY KEY);
+      INSERT INTO format VALUES ({}))",
+                                   Tables("BYTEA"), kStoreVersion));
+}
+
+absl::StatusOr<std::unique_ptr<Store>> OpenPostgres(const std::string& url) {
+  GRADUS_ASSIGN_OR_RETURN(const auto connection, Postgres::Connect(url));
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t version, BeginStartUp(*connection));
+  GRADUS_RETURN_IF_ERROR(version == 0 ? CreateTables(*connection)
+                                      : CheckStoreVersion(version, "PostgreSQL"));
+  GRADUS_RETURN_IF_ERROR(connection->Run("COMMIT"));
+  std::unique_ptr<Database> pool = MakePool(url);
+  std::unique_ptr<Blobs> pieces = MakePieceTable(*pool);
+  return std::make_unique<Store>(std::move(pool), std::move(pieces));
+}
+
+}  // namespace gradus::store

@@ -1,0 +1,166 @@
+#include "gradus/server/store/segments.h"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+namespace gradus::store {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A session that steps less often than this gains nothing noticeable from a spare.
+constexpr std::chrono::seconds kSpareLifetime{10};
+
+// Rounds a size up by at most an eighth, so that blobs of nearly the same size can share segments.
+size_t CapacityFor(size_t size) {
+  const size_t unit = std::max<size_t>(std::bit_floor(size) / 8, 4096);
+  return (size + unit - 1) / unit * unit;
+}
+
+}  // namespace
+
+Path Segments::FileIn(const Path& data_folder, uint64_t id) {
+  return FolderIn(data_folder) / fmt::format("{:016x}", id);
+}
+
+absl::StatusOr<std::unique_ptr<Segments>> Segments::Open(const Path& data_folder, FileSystem& files,
+                                                         Database& database) {
+  GRADUS_RETURN_IF_ERROR(MakePrivateFolder(FolderIn(data_folder)));
+  GRADUS_ASSIGN_OR_RETURN(const auto names, files.List(FolderIn(data_folder)));
+  std::unique_ptr<Segments> segments(new Segments(data_folder, files, database));
+  for (const std::string& name : names) {
+    uint64_t id = 0;
+    std::from_chars(name.data(), name.data() + name.size(), id, 16);
+    if (FileIn(data_folder, id).filename() == name) segments->uncertain_.insert(id);
+  }
+  return segments;
+}
+
+Segments::~Segments() { RemoveSpares(Clock::time_point::max()).IgnoreError(); }
+
+absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
+  const size_t capacity = CapacityFor(size);
+  const uint64_t spare = TakeSpare(capacity);
+  const uint64_t id = spare != 0 ? spare : NewBlobId();
+  const absl::Status status = Fill(id, spare == 0, parts, capacity);
+  if (status.ok()) return id;
+  // After a failed write or sync, nothing about the file can be trusted. The disk may be full, so the
+  // spares go too.
+  if (!files_.Remove(FileIn(data_folder_, id)).ok()) MarkUncertain({id});
+  RemoveSpares(Clock::time_point::max()).IgnoreError();
+  return core::MakeError(kStoreFailed, core::Message(status));
+}
+
+uint64_t Segments::TakeSpare(size_t capacity) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(spares_, capacity, &Spare::capacity);
+  if (found == spares_.end() || IsBackupUnderWay()) return 0;
+  const uint64_t id = found->id;
+  spares_.erase(found);
+  return id;
+}
+
+absl::Status Segments::Fill(uint64_t id, bool is_new, Parts parts, size_t capacity) {
+  const Path path = FileIn(data_folder_, id);
+  GRADUS_ASSIGN_OR_RETURN(const auto file,
+                          is_new ? files_.Create(path, capacity) : files_.Open(path));
+  size_t offset = 0;
+  for (const std::string_view part : parts) {
+    GRADUS_RETURN_IF_ERROR(file->Write(offset, part));
+    offset += part.size();
+  }
+  GRADUS_RETURN_IF_ERROR(file->Sync());
+  return is_new ? files_.SyncFolder(FolderIn(data_folder_)) : absl::OkStatus();
+}
+
+void Segments::Release(const Blob& blob) {
+  const std::lock_guard lock(mutex_);
+  uncertain_.erase(blob.id);
+  being_checked_.erase(blob.id);
+  spares_.push_back({blob.id, CapacityFor(blob.size), Clock::now()});
+}
+
+// A commit that SQLite reports as failed may still be in its log, and come back after a crash. So the
+// segment must stay as it is until a later commit has overwritten that one.
+void Segments::MarkUncertain(const Blob& blob) {
+  const std::lock_guard lock(mutex_);
+  uncertain_.insert(blob.id);
+}
+
+absl::StatusOr<core::ByteSource> Segments::Read(const Blob& blob) {
+  GRADUS_ASSIGN_OR_RETURN(std::shared_ptr<File> file, files_.Open(FileIn(data_folder_, blob.id)));
+  return [file = std::move(file), size = blob.size,
+          offset = size_t{0}](std::span<char> out) mutable -> absl::StatusOr<size_t> {
+    GRADUS_ASSIGN_OR_RETURN(const size_t count,
+                            file->Read(offset, out.first(std::min(out.size(), size - offset))));
+    offset += count;
+    return count;
+  };
+}
+
+absl::Status Segments::Sweep(bool all_spares) {
+  const std::lock_guard sweeping(sweep_mutex_);
+  absl::Status status = CheckUncertain();
+  status.Update(RemoveSpares(all_spares ? Clock::time_point::max() : Clock::now() - kSpareLifetime));
+  return status;
+}
+
+absl::Status Segments::CheckUncertain() {
+  {
+    const std::lock_guard lock(mutex_);
+    being_checked_.merge(uncertain_);
+    if (being_checked_.empty()) return absl::OkStatus();
+  }
+  // The question is asked in a real write, so that its answer is on disk.
+  std::set<uint64_t> named;
+  GRADUS_RETURN_IF_ERROR(database_.Write([&](Sql& sql) {
+    GRADUS_ASSIGN_OR_RETURN(named, NamedBy(sql));
+    return sql.Run("UPDATE counters SET sweeps = sweeps + 1");
+  }));
+  const std::lock_guard lock(mutex_);
+  for (const uint64_t id : std::exchange(being_checked_, {})) {
+    if (!named.contains(id)) spares_.push_back({id, 0, Clock::time_point::min()});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Segments::RemoveSpares(Clock::time_point released_before) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const auto old = std::ranges::find_if(
+        spares_, [&](const Spare& spare) { return spare.released < released_before; });
+    if (old == spares_.end() || IsBackupUnderWay()) return absl::OkStatus();
+    const uint64_t id = old->id;
+    spares_.erase(old);
+    lock.unlock();
+    if (absl::Status removed = files_.Remove(FileIn(data_folder_, id)); !removed.ok()) {
+      MarkUncertain({id});
+      return removed;
+    }
+  }
+}
+
+absl::StatusOr<std::set<uint64_t>> Segments::NamedBy(Sql& sql) {
+  std::set<uint64_t> ids;
+  GRADUS_RETURN_IF_ERROR(sql.Query("SELECT blob_id FROM session_records WHERE blob_id != 0", {},
+                                   [&](const Sql::Row& row) { ids.insert(row.Unsigned(0)); }));
+  return ids;
+}
+
+// A backup runs in another process, so the two meet at a lock on the data folder itself.
+absl::StatusOr<LockFile> Segments::HoldForBackup(const Path& data_folder) {
+  LockFile folder(std::fopen(data_folder.c_str(), "re"), std::fclose);
+  if (folder && flock(fileno(folder.get()), LOCK_SH) == 0) return folder;
+  return SystemFailure("lock", data_folder);
+}
+
+// A backup that begins after this has said no cannot need a segment that was already a spare.
+bool Segments::IsBackupUnderWay() const {
+  const LockFile folder(std::fopen(data_folder_.c_str(), "re"), std::fclose);
+  return !folder || (flock(fileno(folder.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
+}
+
+}  // namespace gradus::store

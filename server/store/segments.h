@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "gradus/server/store/blobs.h"
+
+namespace gradus::store {
+
+// Blobs as files in the `segments` folder of a data folder, one to a file. A segment is synced before
+// any record names it. Once none does, it is kept as a spare for the next blob of about its size,
+// because overwriting a file is several times quicker to sync than growing one.
+class Segments final : public Blobs {
+ public:
+  // Every segment that is already there is checked against `database` by the first Sweep.
+  static absl::StatusOr<std::unique_ptr<Segments>> Open(const Path& data_folder, FileSystem& files,
+                                                        Database& database);
+  ~Segments() override;
+
+  absl::StatusOr<uint64_t> Prepare(Parts parts, size_t size) override;
+  void Release(const Blob& blob) override;
+  void MarkUncertain(const Blob& blob) override;
+  absl::StatusOr<core::ByteSource> Read(const Blob& blob) override;
+  absl::Status Sweep(bool all_spares) override;
+
+  static Path FolderIn(const Path& data_folder) { return data_folder / "segments"; }
+  static Path FileIn(const Path& data_folder, uint64_t id);
+
+  // The segments that the records in a database name.
+  static absl::StatusOr<std::set<uint64_t>> NamedBy(Sql& sql);
+
+  // While the result lives, the server of that data folder neither reuses nor removes a segment.
+  static absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder);
+
+ private:
+  struct Spare {
+    uint64_t id;
+    size_t capacity;
+    std::chrono::steady_clock::time_point released;
+  };
+
+  Segments(Path data_folder, FileSystem& files, Database& database)
+      : data_folder_(std::move(data_folder)), files_(files), database_(database) {}
+
+  // Gives 0 if there is none of that capacity.
+  uint64_t TakeSpare(size_t capacity);
+  absl::Status Fill(uint64_t id, bool is_new, Parts parts, size_t capacity);
+  absl::Status CheckUncertain();
+  absl::Status RemoveSpares(std::chrono::steady_clock::time_point released_before);
+  bool IsBackupUnderWay() const;
+
+  const Path data_folder_;
+  FileSystem& files_;
+  Database& database_;
+
+  std::mutex sweep_mutex_;  // It lets one Sweep run at a time.
+  std::mutex mutex_;        // It guards the members below.
+  std::vector<Spare> spares_;
+  std::set<uint64_t> uncertain_;
+  std::set<uint64_t> being_checked_;  // A Sweep has taken these from `uncertain_`.
+};
+
+}  // namespace gradus::store
