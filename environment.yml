@@ -10,16 +10,19 @@ channels:
   - conda-forge
 dependencies:
   # These build the tree.
+  - binutils
   - ccache
   - cmake>=3.25
   - gcc=15
   - gxx=15
   - ninja
+  - pkg-config
   # The libraries and the programs link these.
   - cli11=2
   - eigen=5
   - fmt=12
   - libabseil
+  - libboost-headers
   - libgrpc=1.83
   - libhwy=1.4
   - libpq
