@@ -14,7 +14,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / os.environ.get("GRADUS_BUILD", "release")
 SERVER = BUILD / "bin/gradus-server"
-CLI = ROOT / "build/release/bin/gradus"  # Only the server is built under sanitizers.
+CLI = BUILD / "bin/gradus"
+if not CLI.exists():  # Only the server is built under sanitizers.
+    CLI = ROOT / "build/release/bin/gradus"
 
 
 def clean_environment(**variables):
