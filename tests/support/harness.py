@@ -39,12 +39,13 @@ def wait_until(condition, seconds=60):
 class Endpoint:
     """Anything with an address that the CLI can call."""
 
-    def __init__(self, address):
+    def __init__(self, address, cli_program=CLI):
         self.address = address
+        self.cli_program = cli_program
 
     def cli(self, *arguments, stdin=None, expect=0):
         done = subprocess.run(
-            [CLI, "--server", self.address, *map(str, arguments)],
+            [self.cli_program, "--server", self.address, *map(str, arguments)],
             input=stdin,
             capture_output=True,
             text=True,
@@ -61,8 +62,11 @@ class Endpoint:
 class Server(Endpoint):
     """A gradus-server on loopback. After a restart it has the same address and data."""
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", postgres=None):
-        super().__init__(listen)
+    def __init__(
+        self, folder, *flags, listen="127.0.0.1:0", postgres=None, program=SERVER, cli_program=CLI
+    ):
+        super().__init__(listen, cli_program)
+        self.program = program
         Path(folder).mkdir(exist_ok=True)
         self.data = Path(folder) / "data"
         self.log = Path(folder) / "server.log"
@@ -72,7 +76,7 @@ class Server(Endpoint):
     def start(self):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [SERVER, "--listen", self.address, *map(str, self.flags)],
+                [self.program, "--listen", self.address, *map(str, self.flags)],
                 stderr=log,
                 env=clean_environment(),
             )
