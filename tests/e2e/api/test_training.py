@@ -1,5 +1,8 @@
+import contextlib
+import math
 import re
 import sqlite3
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,13 +13,27 @@ import gradus
 
 
 def test_schedule_and_moments_carry_on_after_a_restart(own_server):
+    # The gradients differ, so that each step depends on both moments and on their corrections.
+    gradients = [1, -3, 0.5, 8, -0.25, 2, -1]
+    rates = [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
+    x = mean = square = 0
     with gradus.Client(own_server.address) as client:
         session = client.create(
             [0], "adamw", learning_rate=1, schedule={"staircase": {"every": 3, "factor": 0.5}}
         )
-        assert [session.tell([1]).learning_rate for _ in range(4)] == [1, 1, 1, 0.5]
-        own_server.crash_and_restart()
-        assert [session.tell([1]).learning_rate for _ in range(3)] == [0.5, 0.5, 0.25]
+        for t, (gradient, rate) in enumerate(zip(gradients, rates, strict=True), 1):
+            if t == 5:
+                own_server.crash_and_restart()
+            if t == 7:
+                own_server.stop()
+                own_server.start()
+            # This is AdamW with its defaults, as docs/methods.md gives it.
+            mean = 0.9 * mean + 0.1 * gradient
+            square = 0.999 * square + 0.001 * gradient**2
+            divisor = math.sqrt(square / (1 - 0.999**t)) + 1e-8
+            x = (1 - rate * 0.01) * x - rate * mean / (1 - 0.9**t) / divisor
+            assert session.tell([gradient]).learning_rate == rate
+            assert session.ask()[0] == pytest.approx(x, rel=1e-12), t
 
 
 def test_sixteen_bit_types_cross_the_wire(stub, client, name):
@@ -43,7 +60,7 @@ def test_sixteen_bit_types_cross_the_wire(stub, client, name):
     np.testing.assert_array_equal(session.ask(), np.ones(600_000, "f2"), strict=True)
 
 
-def test_rows_are_all_that_moves_returns_or_is_stored(own_server):
+def test_rows_are_all_that_moves_or_returns(own_server):
     with gradus.Client(own_server.address) as client:
         table = client.create(np.zeros((50_000, 4)), "adagrad", learning_rate=0.1, row_size=4)
         table.tell([[1] * 4, [2] * 4], rows=[2, 2], next_rows=[7, 2])
@@ -56,12 +73,36 @@ def test_rows_are_all_that_moves_returns_or_is_stored(own_server):
     assert own_server.json("solution", table.id, "--rows", 0)["solution"] == pytest.approx(
         [-0.1] * 4
     )
-    own_server.kill()
-    with sqlite3.connect(own_server.data / "gradus.db") as database:
-        assert (
-            database.execute("SELECT max(length(data)) FROM records WHERE kind = 1").fetchone()[0]
-            < 300
-        )
+
+
+def test_sparse_steps_store_only_their_rows(own_server):
+    def bytes_stored():
+        """The size of all the blobs in the database, whatever its tables are."""
+        with contextlib.closing(sqlite3.connect(own_server.data / "gradus.db")) as database:
+            tables = database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")
+            return sum(
+                len(cell)
+                for (name,) in tables.fetchall()
+                for row in database.execute(f"SELECT * FROM {name}")
+                for cell in row
+                if isinstance(cell, bytes)
+            )
+
+    def bytes_written():
+        counts = Path(f"/proc/{own_server.process.pid}/io").read_text()
+        return int(re.search(r"^wchar: (\d+)", counts, re.M)[1])
+
+    steps = 10
+    with gradus.Client(own_server.address) as client:
+        start = np.zeros((50_000, 4))
+        table = client.create(start, "adagrad", row_size=4)
+        stored, written = bytes_stored(), bytes_written()
+        assert written > start.nbytes  # This shows that the count includes the store's writes.
+        for row in range(steps):
+            table.tell([[1] * 4, [2] * 4], rows=[row, row + 1])
+        assert 0 < bytes_stored() - stored < steps * 300
+        # Nor does the table go to another file: a commit writes only a few 4 KiB pages.
+        assert bytes_written() - written < steps * 65_536
 
 
 def test_settings_reach_the_server_from_the_cli(server, name):
