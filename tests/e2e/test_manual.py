@@ -1,53 +1,78 @@
-"""Runs the manual's fenced blocks as written. A comment at the end of a line is part of the output."""
+"""Runs the blocks of today's manual. tests/support/manual.py says how."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
+import manual
 import pytest
-from harness import BUILD, ROOT, clean_environment
+from cluster import Postgres
+from harness import ROOT
+from releases import TODAY
 
 import gradus
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = manual.pages(ROOT)
 BLOCKS = {
-    page.name: re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
-    for page in PAGES
+    name: [block for block in manual.blocks(page.read_text()) if block.runs_as_written]
+    for name, page in PAGES.items()
 }
+FRAMED = manual.framed_blocks(ROOT)
 
 
-def run(blocks, server, folder):
-    path = os.pathsep.join(
-        [str(BUILD / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
-    )
-    for language, code in blocks:
-        program = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
-        done = subprocess.run(
-            [*program, "-c", code.replace("127.0.0.1:50051", server.address)],
-            cwd=folder,
-            capture_output=True,
-            text=True,
-            env=clean_environment(PATH=path, GRADUS_SERVER=server.address),
-        )
-        assert done.returncode == 0, code + done.stderr
-        for promised in re.findall(r"\S  +# (.{1,20})$", code, re.M):
-            assert promised in done.stdout, code + done.stdout
+def run(block, server, folder, **variables):
+    manual.run(block, server, folder, TODAY.cli_program, TODAY.python, **variables)
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
 def test_page_works_as_written(own_server, tmp_path, page):
-    run([block for block in BLOCKS[page] if "grpcurl" not in block[1]], own_server, tmp_path)
+    for block in BLOCKS[page]:
+        if "grpcurl" not in block.code:
+            run(block, own_server, tmp_path)
 
 
 @pytest.mark.tools
 def test_readme_drives_a_session_with_grpcurl(own_server, tmp_path):
-    (block,) = (block for block in BLOCKS["README.md"] if "grpcurl" in block[1])
-    run([block], own_server, tmp_path)
+    (block,) = (block for blocks in BLOCKS.values() for block in blocks if "grpcurl" in block.code)
+    run(block, own_server, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "start",
+    [
+        pytest.param(start, marks=[pytest.mark.torch] if frame.needs == "torch" else [])
+        for start, frame in manual.FRAMES.items()
+        if start in FRAMED
+    ],
+)
+def test_indented_block_works_in_its_frame(own_server, tmp_path, start):
+    block = FRAMED[start]
+    if manual.FRAMES[start].needs == "postgres":
+        with Postgres() as database:
+            run(block, own_server, tmp_path, DATABASE=database.url)
+    else:
+        run(block, own_server, tmp_path)
+
+
+def test_every_block_runs_or_has_a_reason_not_to():
+    assert manual.unaccounted_for(ROOT) == []
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("sh", "echo 10  # 1\n"),
+        ("sh", "echo 1 2  # 1\n"),
+        ("sh", "seq 2  # 1\n"),
+        ("sh", "echo 1\\\n2  # 2\n"),
+        ("sh", "echo 1\necho 2  # 1\n"),
+        ("python", "print(0.81)  # 0.8\n"),
+    ],
+)
+def test_output_that_only_contains_the_promised_text_fails(server, tmp_path, language, code):
+    with pytest.raises(AssertionError, match="does not print what it promises"):
+        run(manual.Block(language, code), server, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
