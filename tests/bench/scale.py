@@ -1,33 +1,35 @@
 """Durability, many sessions, large models and tables. Each figure is a ratio taken in one run."""
 
 import argparse
+import asyncio
 import concurrent.futures
+import contextlib
 import os
-import re
 import statistics
 import tempfile
 import time
-from pathlib import Path
 
+import grpc
 import numpy as np
-from cluster import Postgres, Proxy
-from harness import Server, echo_server, temporary_server
+from harness import echo_server, temporary_server
+from measurements import (
+    ROUNDS,
+    TINY_SESSIONS,
+    create_sessions,
+    load,
+    memory,
+    process_status,
+    replicas_behind_a_proxy,
+    seconds_to_start,
+    sparse_rows,
+)
+from releases import TODAY
 
-import gradus
-
-
-def load(server, *flags, seconds=1):
-    return server.json("load", "--warmup", seconds / 3, "--duration", seconds, *flags)
+from gradus.v1 import service_pb2_grpc, step_pb2
 
 
 def median_of(trial, rounds=5):
     return np.median([trial() for _ in range(rounds)], axis=0)
-
-
-def memory(server, field):
-    return 1024 * int(
-        re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]
-    )
 
 
 def append_and_sync(folder, size):
@@ -59,12 +61,10 @@ def durable(server):
 
 
 def small(server):
-    tiny = ("--dimension", 10, "--ephemeral", "--sessions")
-
     def trial():
-        ceiling = load(echo, *tiny, 64)["steps_per_second"]
+        ceiling = load(echo, *TINY_SESSIONS, 64)["steps_per_second"]
         return ceiling, *(
-            load(server, *tiny, *flags)["steps_per_second"] / ceiling
+            load(server, *TINY_SESSIONS, *flags)["steps_per_second"] / ceiling
             for flags in ([64], [256, "--mode", "batch"])
         )
 
@@ -75,7 +75,7 @@ def small(server):
             )
         )
     for flags in ([1000], [100_000, "--mode", "batch"]):
-        result = load(server, *tiny, *flags, "--verify", seconds=3)
+        result = load(server, *TINY_SESSIONS, *flags, "--verify", seconds=3)
         print(
             f"{flags[0]} sessions: {result['steps_per_second']:.0f} steps/s, {result['errors']} errors"
         )
@@ -106,20 +106,13 @@ def neighbours(server):
 def rows(server):
     for flags in (["--ephemeral"], []):
         times = [
-            [
-                load(server, "--dimension", 64 * n, "--row-size", 64, "--rows", 100, *flags)[
-                    "p50_us"
-                ]
-                for n in (10**4, 10**6)
-            ]
+            [load(server, *sparse_rows(n), *flags)["p50_us"] for n in (10**4, 10**6)]
             for _ in range(3)
         ]
         print(
             f"{'ephemeral' if flags else 'durable'}: 100 rows of a million over 100 of ten thousand: {statistics.median(b / a for a, b in times):.2f}"
         )
-    print(
-        f"rounds of 4 workers: {load(server, '--workers', 4, '--ephemeral')['steps_per_second']:.0f} a second"
-    )
+    print(f"rounds of 4 workers: {load(server, *ROUNDS)['steps_per_second']:.0f} a second")
 
 
 def probe(server):
@@ -137,16 +130,55 @@ def probe(server):
 
 
 def start(server):
-    def seconds_to_start():
-        server.stop()
-        began = time.monotonic()
-        server.start()
-        return time.monotonic() - began
+    empty = median_of(lambda: seconds_to_start(server))
+    create_sessions(server, 20_000)
+    full = median_of(lambda: seconds_to_start(server))
+    print(f"start-up with 20,000 sessions over none: {full / empty:.2f}")
 
-    empty = median_of(seconds_to_start)
-    with gradus.Client(server.address) as client, concurrent.futures.ThreadPoolExecutor(16) as pool:
-        list(pool.map(lambda _: client.create([0], "adam").id, range(20_000)))
-    print(f"start-up with 20,000 sessions over none: {median_of(seconds_to_start) / empty:.2f}")
+
+def streams(server, count=5000, thread_limit=32):
+    """Opens a stream for each of many durable sessions, and steps on all of them at once, twice."""
+    most_threads = 0
+
+    async def watch_threads():
+        nonlocal most_threads
+        while True:
+            most_threads = max(most_threads, process_status(server, "Threads"))
+            await asyncio.sleep(0.01)
+
+    async def step(stream, name, number):
+        await stream.write(
+            step_pb2.StepRequest(session_id=name, step=number, gradient={"values": [1]})
+        )
+        assert (await stream.read()).progress.steps == number
+
+    async def run(names):
+        watcher = asyncio.create_task(watch_threads())
+        async with contextlib.AsyncExitStack() as stack:
+            options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+            stubs = [
+                service_pb2_grpc.OptimizerServiceStub(
+                    await stack.enter_async_context(
+                        grpc.aio.insecure_channel(server.address, options)
+                    )
+                )
+                for _ in range(50)
+            ]
+            opened = {name: stubs[i % 50].StreamSteps(timeout=300) for i, name in enumerate(names)}
+            await asyncio.gather(*(step(stream, name, 1) for name, stream in opened.items()))
+            await asyncio.sleep(2)
+            idle = process_status(server, "Threads"), memory(server, "VmRSS")
+            # The second step shows that every stream stayed open.
+            await asyncio.gather(*(step(stream, name, 2) for name, stream in opened.items()))
+            watcher.cancel()
+            return idle
+
+    threads, resident = asyncio.run(run(create_sessions(server, count)))
+    verdict = "within" if max(most_threads, threads) <= thread_limit else "OVER"
+    print(
+        f"{count:,} open streams: {threads} threads and {resident >> 20} MiB while idle, and at most"
+        f" {max(most_threads, threads)} threads while stepping, {verdict} the limit of {thread_limit}"
+    )
 
 
 def soak(server):
@@ -162,34 +194,25 @@ def soak(server):
 
 
 def replicas(_):
-    with tempfile.TemporaryDirectory() as folder, Postgres() as database:
-        servers = [
-            Server(Path(folder, str(i)), "--metrics", "127.0.0.1:0", postgres=database.url).start()
-            for i in range(3)
-        ]
-        with Proxy(Path(folder), servers) as proxy:
-            for sessions in (1, 32):
-                print(
-                    f"{sessions} sessions on PostgreSQL: {load(proxy, '--sessions', sessions, seconds=3)['steps_per_second']:.0f} steps/s"
-                )
-            for fault, undo in (("kill", "start"), ("freeze", "thaw")):
-                with concurrent.futures.ThreadPoolExecutor() as pool:
-                    running = pool.submit(load, proxy, "--sessions", 12, "--verify", seconds=6)
-                    time.sleep(3)
-                    getattr(servers[0], fault)()
-                    print(
-                        f"longest step across a {fault}: {running.result()['max_us'] / 1e6:.2f} s"
-                    )
-                    getattr(servers[0], undo)()
-                    time.sleep(2)
-        for server in servers:
-            server.stop()
+    with replicas_behind_a_proxy(TODAY) as (proxy, servers):
+        for sessions in (1, 32):
+            print(
+                f"{sessions} sessions on PostgreSQL: {load(proxy, '--sessions', sessions, seconds=3)['steps_per_second']:.0f} steps/s"
+            )
+        for fault, undo in (("kill", "start"), ("freeze", "thaw")):
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                running = pool.submit(load, proxy, "--sessions", 12, "--verify", seconds=6)
+                time.sleep(3)
+                getattr(servers[0], fault)()
+                print(f"longest step across a {fault}: {running.result()['max_us'] / 1e6:.2f} s")
+                getattr(servers[0], undo)()
+                time.sleep(2)
 
 
 def main():
     parts = {
         part.__name__: part
-        for part in (durable, small, large, neighbours, rows, probe, start, replicas, soak)
+        for part in (durable, small, streams, large, neighbours, rows, probe, start, replicas, soak)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="*", default=list(parts), help=f"some of: {', '.join(parts)}")

@@ -4,17 +4,14 @@ Each contender is timed in turn, several times over; a ratio is the median of th
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import time
 
 import numpy as np
 import peers
 import torch
-from harness import BUILD, temporary_server
-
-import gradus
+from harness import temporary_server
+from measurements import SIZES, core_step, median_microseconds, output, python_step, remote_step
+from releases import TODAY
 
 RATIOS = {
     "Remote step, times faster than torch RPC over TCP": ("torch RPC", "ours"),
@@ -28,49 +25,17 @@ RATIOS = {
 }
 
 
-def median_microseconds(step, seconds):
-    step()
-    times, end = [], time.monotonic() + seconds
-    while time.monotonic() < end or len(times) < 3:
-        began = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - began)
-    return 1e6 * statistics.median(times)
-
-
 def one_round(server, others, size, seconds):
-    def load(*flags):
-        return server.json(
-            "load", "--dimension", size, "--warmup", seconds / 2, "--duration", seconds, *flags
-        )["p50_us"]
-
-    def output(program, *arguments):
-        return subprocess.run(
-            [BUILD / "bin" / program, *map(str, arguments)],
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stdout
-
     gradient = np.full(size, 0.5, np.float32)
     tensor = torch.from_numpy(gradient)
-    times = {"ours": load("--ephemeral")}
+    times = {"ours": remote_step(server, size, seconds, "--ephemeral")}
     times["torch RPC"] = median_microseconds(lambda: others.over_rpc(tensor), seconds)
-    times["raw TCP"] = float(output("raw_tcp", size, seconds))
-    with gradus.Client(server.address) as client:
-        session = client.create(gradient, "adam", ephemeral=True)
-        times["ours, from Python"] = median_microseconds(lambda: session.tell(gradient), seconds)
-        session.delete()
+    times["raw TCP"] = float(output(TODAY.program("raw_tcp"), size, seconds))
+    times["ours, from Python"] = python_step(server.address, size, seconds)
     times["grpcio with torch"] = median_microseconds(lambda: others.over_grpc(gradient), seconds)
     times["torch in process"] = median_microseconds(lambda: peers.adam_step(tensor), seconds)
-    core = output(
-        "kernel_bench",
-        f"--benchmark_filter=CoreAdam/{size}/",
-        "--benchmark_format=json",
-        f"--benchmark_min_time={seconds}",
-    )
-    times["core"] = json.loads(core)["benchmarks"][0]["real_time"]
-    times["ours, durable"] = load()
+    times["core"] = core_step(TODAY, size, seconds)
+    times["ours, durable"] = remote_step(server, size, seconds)
     return times
 
 
@@ -87,7 +52,7 @@ def print_table(title, sizes, rows, digits):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[10**3, 10**5, 10**6, 10**7])
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5)
     arguments = parser.parse_args()
