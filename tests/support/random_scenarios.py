@@ -117,7 +117,8 @@ LARGE_SCENARIOS = [
         "large-rule",
         "adam",
         size=280_000,
-        upper=np.arange(280_000) / 280_000 * 2 - 1.999,
+        # Each coordinate meets its bound after 1 to 9 steps.
+        upper=np.arange(280_000) / 280_000 * 2 - 1.999 + np.arange(280_000) % 9 / 1000,
         script=([1], [1], [1]),
         later_steps=3,
     ),

@@ -31,7 +31,8 @@ class StoredSession:
     """The rows of one session."""
 
     def __init__(self, store, key):
-        self.store, self.key = store, key.encode()
+        self.store = store
+        self.key = key.removeprefix("default").encode()  # That tenant is stored with no name.
         self.head = f"name = {store.literal(self.key)}"
         columns = f"{store.hex('uid')}, revision, snapshot_revision, {store.hex('summary')}"
         ((uid, revision, snapshot_revision, summary),) = store.sql(
