@@ -18,6 +18,14 @@ absl::Status GetServerInfo(const Call& call, const v1::GetServerInfoRequest& /*r
     out.set_name(std::string(method.name));
     out.set_summary(std::string(method.summary));
     out.set_takes_bounds(method.takes_bounds);
+    const bool learns_rate = std::ranges::count(method.hyperparameters, "hyper_learning_rate",
+                                                &core::Hyperparameter::name) > 0;
+    out.set_element_wise(method.element_wise);
+    out.set_takes_schedule(method.element_wise && !learns_rate);
+    out.set_takes_rows(method.element_wise && !learns_rate);
+    out.set_adapts_rate(!method.element_wise || learns_rate);
+    out.set_needs_products(method.name == "cg_linear");
+    out.set_needs_values(!method.element_wise && !out.needs_products());
     for (const core::Hyperparameter& row : method.hyperparameters) {
       auto& hyperparameter = *out.add_hyperparameters();
       hyperparameter.set_name(std::string(row.name));
