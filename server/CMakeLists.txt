@@ -15,8 +15,10 @@ find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto
 gradus_compile_protos(gradus_rpc ${GRPC_PROTO_DIR}
                       "grpc/health/v1/health.proto;grpc/reflection/v1alpha/reflection.proto")
 
+find_package(tomlplusplus CONFIG REQUIRED)
 add_executable(gradus-server main.cc flags.cc logging.cc machine.cc)
-target_link_libraries(gradus-server PRIVATE gradus_rpc CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog)
+target_link_libraries(gradus-server PRIVATE gradus_rpc CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog
+                                            tomlplusplus::tomlplusplus)
 # Descriptors are found by name, and no code refers to that of the services.
 target_link_options(gradus_rpc INTERFACE
                     LINKER:--undefined=descriptor_table_gradus_2fv1_2fservice_2eproto)

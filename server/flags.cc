@@ -1,10 +1,18 @@
 #include "gradus/server/flags.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <toml++/toml.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <optional>
+#include <vector>
 
 #include "gradus/server/machine.h"
 
@@ -23,18 +31,29 @@ std::string DefaultDataFolder() {
   return home.empty() ? "" : home + "/.local/state/gradus";
 }
 
-// --max-streams is GRADUS_MAX_STREAMS.
+// For example, the variable for --max-streams is GRADUS_MAX_STREAMS.
 std::string VariableFor(const CLI::Option& option) {
   return "GRADUS_" +
          absl::AsciiStrToUpper(absl::StrReplaceAll(option.get_single_name(), {{"-", "_"}}));
+}
+
+// CLI11 reads 010 as eight and 0x10 as sixteen. This removes leading zeros, and refuses anything
+// but decimal digits, which the unit of a size may follow.
+std::string KeepToBaseTen(std::string& text) {
+  absl::StripAsciiWhitespace(&text);
+  if (text.starts_with('+')) text.erase(0, 1);
+  const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  if (digits == 0 || text.find_first_of("0123456789", digits) != std::string::npos)
+    return text + " is not a whole number of 0 or more, in base 10";
+  text.erase(0, std::min(text.find_first_not_of('0'), digits - 1));
+  return "";
 }
 
 void Declare(CLI::App& app, Flags& flags) {
   app.option_defaults()->always_capture_default()->multi_option_policy(
       CLI::MultiOptionPolicy::TakeLast);
   app.set_version_flag("--version", GRADUS_VERSION);
-  app.set_config("--config", "", "A TOML file of these flags");
-  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.add_option("--config")->description("A TOML file of these flags")->type_name("FILE");
   app.footer("Each flag is also a variable: --max-streams is GRADUS_MAX_STREAMS.");
 
   app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH");
@@ -88,6 +107,101 @@ void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--drain", flags.drain_seconds,
                  "Seconds to go on serving after SIGTERM, while reporting unhealthy")
       ->check(CLI::NonNegativeNumber);
+
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type.starts_with("INT") || type.starts_with("UINT"))
+      option->transform(CLI::Validator(KeepToBaseTen, ""));
+  }
+}
+
+bool PrintsAndExits(const CLI::App& app, const CLI::Option* option) {
+  return option == app.get_help_ptr() || option == app.get_version_ptr();
+}
+
+void AppendArgument(const CLI::Option& option, const std::string& value,
+                    std::vector<std::string>& arguments) {
+  if (option.get_expected_min() == 0) {
+    arguments.push_back(option.get_name() + "=" + value);
+  } else {  // These are two words because CLI11 would give "--name=" the next word as its value.
+    arguments.insert(arguments.end(), {option.get_name(), value});
+  }
+}
+
+// Gives the path of the config file, or an empty string if none is named.
+std::string FindConfigPath(int argc, char** argv) {
+  std::string path = Variable("GRADUS_CONFIG");
+  CLI::App app;
+  app.allow_extras()->set_help_flag();
+  app.add_option("--config", path)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.parse(argc, argv);
+  return path;
+}
+
+CLI::ConfigError ErrorAt(const std::string& path, const toml::source_region& place,
+                         const std::string& message) {
+  return CLI::ConfigError(absl::StrCat(path, ", line ", place.begin.line, ": ", message));
+}
+
+toml::table ReadToml(const std::string& path) {
+  std::ifstream file(path);
+  std::error_code unknown;
+  if (!file || std::filesystem::is_directory(path, unknown)) throw CLI::FileError::Missing(path);
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  try {
+    return toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    throw ErrorAt(path, error.source(),
+                  absl::StrCat(std::string(error.description()),
+                               ". The file must be TOML in UTF-8, where text and sizes are in "
+                               "quotes, as in memory = \"2GiB\""));
+  }
+}
+
+// A value as it would be typed after its flag, if it is of a type that a flag can have.
+std::optional<std::string> AsArgument(const toml::node& value) {
+  if (const auto* text = value.as_string()) return text->get();
+  if (const auto* number = value.as_integer()) return std::to_string(number->get());
+  if (const auto* flag = value.as_boolean()) return flag->get() ? "true" : "false";
+  return std::nullopt;
+}
+
+// Turns each key of the file into arguments. Each value is first tried on a spare set of flags, so
+// that an error can name its line.
+void AppendConfig(const std::string& path, std::vector<std::string>& arguments) {
+  Flags spare;
+  CLI::App app;
+  Declare(app, spare);
+  for (const auto& [key, value] : ReadToml(path)) {
+    const std::string name(key.str());
+    CLI::Option* option = app.get_option_no_throw("--" + name);
+    if (option == nullptr || PrintsAndExits(app, option) || name == "config") {
+      throw ErrorAt(path, key.source(),
+                    name +
+                        " is not a setting; the keys are the flags that --help lists, such as "
+                        "max-streams");
+    }
+    const std::optional<std::string> text = AsArgument(value);
+    if (!text || (value.is_boolean() && option->get_expected_min() > 0)) {
+      throw ErrorAt(
+          path, key.source(),
+          name + (option->get_expected_min() > 0 ? " must be text in quotes or a whole number"
+                                                 : " must be true or false"));
+    }
+    try {
+      option->add_result(*text)->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw ErrorAt(path, key.source(), error.what());
+    }
+    AppendArgument(*option, *text, arguments);
+  }
+}
+
+void AppendVariables(const CLI::App& app, std::vector<std::string>& arguments) {
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string value = Variable(VariableFor(*option));
+    if (!value.empty() && !PrintsAndExits(app, option)) AppendArgument(*option, value, arguments);
+  }
 }
 
 }  // namespace
@@ -100,16 +214,14 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   CLI::App app("Gradus, an optimiser as a service", "gradus-server");
   Declare(app, flags);
 
-  // CLI11 lets the file outrank the environment, and drops a bad variable in silence. As arguments
-  // ahead of the real ones, variables have neither fault. It takes arguments last first.
-  std::vector<std::string> arguments(std::reverse_iterator(argv + argc),
-                                     std::reverse_iterator(argv + 1));
-  for (const CLI::Option* option : app.get_options()) {
-    const std::string value = Variable(VariableFor(*option));
-    if (!value.empty() && option != app.get_help_ptr() && option != app.get_version_ptr())
-      arguments.push_back(option->get_name() + "=" + value);
-  }
   try {
+    // The last value of a flag wins, so the three sources are joined in rising order of precedence.
+    std::vector<std::string> arguments;
+    if (const std::string path = FindConfigPath(argc, argv); !path.empty())
+      AppendConfig(path, arguments);
+    AppendVariables(app, arguments);
+    arguments.insert(arguments.end(), argv + 1, argv + argc);
+    std::ranges::reverse(arguments);  // CLI11 takes them last first.
     app.parse(arguments);
     if (flags.data.empty() && flags.postgres.empty()) throw CLI::RequiredError("--data");
   } catch (const CLI::ParseError& error) {

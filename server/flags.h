@@ -26,8 +26,8 @@ struct Flags {
   session::Limits limits;
 };
 
-// From the command line, else GRADUS_* variables, else the config file. Gives an exit code instead
-// once it has printed help or an error.
+// Takes each flag from the command line, or else from its GRADUS_* variable, or else from the TOML
+// file of --config. If it has printed help or an error, it gives an exit code instead.
 std::variant<Flags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace gradus::server
