@@ -1,10 +1,10 @@
 #include "gradus/client/client.h"
 
 #include <google/protobuf/wrappers.pb.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
+#include <grpcpp/generic/generic_stub.h>
 
-#include "gradus/client/chunks.h"
 #include "gradus/client/connection.h"
+#include "gradus/client/step_stream.h"
 
 namespace gradus {
 namespace {
@@ -47,9 +47,10 @@ void UploadBound(CreateCall& call, const v1::Vector& side, v1::Vector* (v1::Boun
 Client::Client(ClientOptions options)
     : connection_(std::make_shared<internal::Connection>(std::move(options))) {}
 
-absl::StatusOr<v1::Session> Client::Start(const v1::SessionSpec& spec, Eigen::Index dimension,
-                                          std::string_view start, v1::DataType type,
-                                          const CreateOptions& options) const {
+absl::StatusOr<v1::Session> Client::CreateFromBytes(const v1::SessionSpec& spec,
+                                                    Eigen::Index dimension, std::string_view start,
+                                                    v1::DataType type,
+                                                    const CreateOptions& options) const {
   v1::CreateSessionRequest first;
   first.set_session_id(options.id);
   first.set_resume(options.resume);
@@ -106,7 +107,7 @@ absl::Status Client::Delete(const std::string& id, const std::string& uid) const
     v1::DeleteSessionResponse response;
     return connection_->stub().DeleteSession(&context, request, &response);
   });
-  // An earlier attempt, whose reply was lost, may have done it.
+  // An earlier attempt, whose reply was lost, may have deleted the session.
   return attempts > 1 && absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
@@ -183,18 +184,24 @@ absl::StatusOr<v1::AnalyzeMomentumResponse> Client::AnalyzeMomentum(
 }
 
 absl::Status Client::CheckHealth() const {
-  // These have the wire format of health's own messages, which a program may well link for itself.
-  const google::protobuf::Int32Value request;
-  google::protobuf::Int32Value status;
+  // Int32Value has the wire format of the health service's messages. We do not link those, because
+  // a program that links them itself would then register them twice.
+  using google::protobuf::Int32Value;
+  Int32Value reply;
   constexpr int kServing = 1;
   absl::Status called = connection_->Call("", [&](grpc::ClientContext& context) {
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
-    const grpc::internal::RpcMethod check("/grpc.health.v1.Health/Check",
-                                          grpc::internal::RpcMethod::NORMAL_RPC);
-    return grpc::internal::BlockingUnaryCall(connection_->channel().get(), check, &context, request,
-                                             &status);
+    internal::BlockingQueue queue;
+    grpc::TemplatedGenericStub<Int32Value, Int32Value> stub(connection_->channel());
+    const auto call =
+        stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check", Int32Value(), queue.get());
+    grpc::Status status;
+    call->StartCall();
+    call->Finish(&reply, &status, queue.tag());
+    queue.Wait();
+    return status;
   });
-  if (!called.ok() || status.value() == kServing) return called;
+  if (!called.ok() || reply.value() == kServing) return called;
   return absl::UnavailableError(
       "the server is not serving: it is draining, or its store is out of reach");
 }

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "gradus/client/chunks.h"
 #include "gradus/client/options.h"
 #include "gradus/client/session.h"
 #include "gradus/v1/analysis.pb.h"
@@ -17,7 +16,7 @@
 namespace gradus {
 
 struct CreateOptions {
-  std::string id;       // Empty: the server picks one.
+  std::string id;       // If it is empty, the server picks one.
   bool resume = false;  // Carry on with the session of this id, if this same request made it.
 };
 
@@ -28,20 +27,20 @@ class Client {
  public:
   explicit Client(ClientOptions options = {});
 
-  // Scalar is as in BasicSession.
+  // These start or find a session, and fetch its pending query. BasicSession explains Scalar.
   template <class Scalar = double>
   absl::StatusOr<BasicSession<Scalar>> Create(const v1::SessionSpec& spec,
                                               const typename BasicSession<Scalar>::VectorRef& start,
                                               const CreateOptions& options = {}) const {
-    const std::string_view bytes(reinterpret_cast<const char*>(start.data()),
-                                 start.size() * sizeof(Scalar));
-    return Attach<Scalar>(Start(spec, start.size(), bytes, internal::kWireType<Scalar>, options));
+    return Attach<Scalar>(CreateFromBytes(spec, start.size(), internal::BytesOf(start),
+                                          internal::kWireType<Scalar>, options));
   }
   template <class Scalar = double>
   absl::StatusOr<BasicSession<Scalar>> CreateAtZero(const v1::SessionSpec& spec,
                                                     Eigen::Index dimension,
                                                     const CreateOptions& options = {}) const {
-    return Attach<Scalar>(Start(spec, dimension, "", internal::kWireType<Scalar>, options));
+    return Attach<Scalar>(
+        CreateFromBytes(spec, dimension, "", internal::kWireType<Scalar>, options));
   }
   template <class Scalar = double>
   absl::StatusOr<BasicSession<Scalar>> Open(const std::string& id) const {
@@ -66,13 +65,14 @@ class Client {
       const v1::AnalyzeMomentumRequest& request) const;
 
   absl::StatusOr<v1::GetServerInfoResponse> ServerInfo() const;
-  // OK if the server says that it is serving. It needs no token.
+  // Gives OK if the server says that it is serving. The call needs no token.
   absl::Status CheckHealth() const;
 
  private:
-  absl::StatusOr<v1::Session> Start(const v1::SessionSpec& spec, Eigen::Index dimension,
-                                    std::string_view start, v1::DataType type,
-                                    const CreateOptions& options) const;
+  // If `start` is empty, the session starts at zero.
+  absl::StatusOr<v1::Session> CreateFromBytes(const v1::SessionSpec& spec, Eigen::Index dimension,
+                                              std::string_view start, v1::DataType type,
+                                              const CreateOptions& options) const;
 
   template <class Scalar>
   absl::StatusOr<BasicSession<Scalar>> Attach(

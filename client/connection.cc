@@ -6,21 +6,67 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <grpcpp/create_channel.h>
 
 #include <algorithm>
+#include <fstream>
+#include <optional>
+#include <regex>
+#include <sstream>
 #include <thread>
-
-#include "gradus/client/channel.h"
+#include <utility>
 
 namespace gradus {
 namespace {
 
 constexpr const char* kReasonKey = "gradus-reason";
 
-// When a server dies behind a proxy, the call ends as CANCELLED, INTERNAL or UNKNOWN, with no
-// reason. The server never gives a reason with CANCELLED: that is a proxy's reset overtaking the
-// real status, which a retry brings.
-bool IsPassing(const absl::Status& status) {
+// Refuses options that are incomplete, or that would send a token in the clear.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const ClientOptions& options) {
+  constexpr std::string_view kTlsScheme = "tls://";
+  bool tls = options.address.starts_with(kTlsScheme);
+  const std::string target = options.address.substr(tls ? kTlsScheme.size() : 0);
+  grpc::SslCredentialsOptions pem;
+  for (const auto& [path, text] : {std::pair(&options.tls_ca, &pem.pem_root_certs),
+                                   std::pair(&options.client_cert, &pem.pem_cert_chain),
+                                   std::pair(&options.client_key, &pem.pem_private_key)}) {
+    if (path->empty()) continue;
+    std::ostringstream read;
+    if (!(read << std::ifstream(*path).rdbuf()))
+      return absl::InvalidArgumentError(*path + " is missing, empty or unreadable");
+    *text = read.str();
+    tls = true;
+  }
+  if (options.client_cert.empty() != options.client_key.empty()) {
+    return absl::InvalidArgumentError("a client certificate and its key go together");
+  }
+  const bool local = target.starts_with("unix:") ||
+                     std::regex_match(target.substr(0, 256),
+                                      std::regex(R"((127(\.\d+){3}|localhost|\[::1\]):\d+)"));
+  if (!options.token.empty() && !tls && !local && !options.insecure) {
+    return absl::InvalidArgumentError(
+        "the token would go to " + target +
+        " unencrypted; use TLS, or allow that with the insecure option");
+  }
+
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // Keepalive pings notice a server that has frozen or vanished.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (local) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  return grpc::CreateCustomChannel(
+      target, tls ? grpc::SslCredentials(pem) : grpc::InsecureChannelCredentials(), arguments);
+}
+
+// Whether the call may succeed if it is sent again. When a server dies behind a proxy, the call
+// ends as CANCELLED, INTERNAL or UNKNOWN, with no reason. CANCELLED with a reason means that a
+// proxy's reset overtook the server's real status, and a retry will bring that status.
+bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
          ((absl::IsInternal(status) || absl::IsUnknown(status)) && ReasonOf(status).empty());
 }
@@ -40,30 +86,31 @@ namespace internal {
 
 Connection::Connection(ClientOptions options) : options_(std::move(options)) {
   const auto channel = OpenChannel(options_);
-  setup_ = channel.status();
+  channel_status_ = channel.status();
   if (!channel.ok()) return;
   channel_ = *channel;
   stub_ = v1::OptimizerService::NewStub(channel_);
 }
 
 absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
-  if (!setup_.ok()) return setup_;
+  if (!channel_status_.ok()) return channel_status_;
   using Clock = std::chrono::steady_clock;
   std::optional<Clock::time_point> first_failure;
   std::chrono::milliseconds pause(0);  // A stream that a proxy closed while idle reopens at once.
-  bool told = false;
+  bool reported = false;
   while (true) {
     const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY ||
                            channel_->WaitForConnected(std::chrono::system_clock::now() +
                                                       std::chrono::milliseconds(500));
-    absl::Status status = connected ? attempt() : Unreachable();
+    absl::Status status = connected ? attempt() : ExplainUnreachable();
     if (connected) answered_ = true;
-    if (!IsPassing(status)) return status;
+    if (!IsTransient(status)) return status;
 
-    const auto waited = Clock::now() - first_failure.emplace(first_failure.value_or(Clock::now()));
+    if (!first_failure) first_failure = Clock::now();
+    const auto waited = Clock::now() - *first_failure;
     if (waited >= (answered_ ? options_.retry_timeout : options_.connect_timeout)) return status;
     if (answered_ && waited >= std::chrono::seconds(1) && options_.on_waiting &&
-        !std::exchange(told, true)) {
+        !std::exchange(reported, true)) {
       options_.on_waiting(status);
     }
     if (connected) std::this_thread::sleep_for(pause);
@@ -75,27 +122,28 @@ absl::Status Connection::Call(const std::string& session_id,
                               absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt) {
   return Retry([&] {
     grpc::ClientContext context;
-    Prepare(context, session_id);
+    AddMetadata(context, session_id);
     return StatusOf(attempt(context), context);
   });
 }
 
-absl::Status Connection::Unreachable() const {
-  // Only a call is told why a channel is down.
+absl::Status Connection::ExplainUnreachable() const {
+  // A channel does not say why it is down, but the status of a call on it does.
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   v1::GetServerInfoResponse unused;
   const std::string why = stub_->GetServerInfo(&context, {}, &unused).error_message();
-  const bool tls_fault = absl::StrContains(absl::AsciiStrToLower(why), "ssl") ||
-                         absl::StrContains(why, "Socket closed") ||
-                         absl::StrContains(why, "reset by peer");
+  const bool tls_suspected = absl::StrContains(absl::AsciiStrToLower(why), "ssl") ||
+                             absl::StrContains(why, "Socket closed") ||
+                             absl::StrContains(why, "reset by peer");
   return absl::UnavailableError(
       absl::StrCat("no Gradus server answers at ", options_.address,
-                   tls_fault ? "; check the TLS settings on both sides" : ""));
+                   tls_suspected ? "; check the TLS settings on both sides" : ""));
 }
 
-void Connection::Prepare(grpc::ClientContext& context, const std::string& session_id) const {
-  // gRPC aborts on a value that no header can hold. The server names what is wrong with such a one.
+void Connection::AddMetadata(grpc::ClientContext& context, const std::string& session_id) const {
+  // The values are escaped because gRPC aborts on one that a header cannot hold. The server then
+  // says what is wrong with the id or the token.
   if (!session_id.empty())
     context.AddMetadata("gradus-session", absl::CHexEscape(session_id.substr(0, 128)));
   if (!options_.token.empty()) {

@@ -1,4 +1,4 @@
-// Private to the library, which keeps gRPC's headers out of its users' builds.
+// This header is private to the library, so that users' builds need not read gRPC's headers.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -14,8 +14,12 @@
 
 namespace gradus::internal {
 
-// The channel, and the one policy for trying again. gRPC's own retries stop at 256 KiB and do not
-// cover a stream under way. Any thread may call.
+// Vectors travel in chunks of this size. It is small enough that sending and receiving overlap, and
+// it holds whole elements of every type.
+inline constexpr size_t kChunkBytes = 260'000;
+
+// A channel to a server, and the policy for sending a call again. gRPC's own retries are not used,
+// because they stop at 256 KiB and do not cover a stream that is under way. Any thread may call.
 class Connection {
  public:
   using Stub = v1::OptimizerService::Stub;
@@ -29,10 +33,11 @@ class Connection {
   // to repeat.
   absl::Status Retry(absl::FunctionRef<absl::Status()> attempt);
 
-  // The same for an attempt that is one whole call.
+  // Does the same for an attempt that is one whole call, and gives each attempt a fresh context.
   absl::Status Call(const std::string& session_id,
                     absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt);
 
+  // Does the same for a unary method of the stub.
   template <class Request, class Response>
   absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                               Response*),
@@ -46,24 +51,26 @@ class Connection {
   }
 
   // Adds the token, and the session's id, which proxies route by.
-  void Prepare(grpc::ClientContext& context, const std::string& session_id) const;
+  void AddMetadata(grpc::ClientContext& context, const std::string& session_id) const;
 
  private:
-  absl::Status Unreachable() const;
+  absl::Status ExplainUnreachable() const;
 
   const ClientOptions options_;
-  absl::Status setup_;  // If this is an error, there is no channel, and every call ends with it.
+  // If this is an error, there is no channel, and every call ends with it.
+  absl::Status channel_status_;
   std::shared_ptr<grpc::Channel> channel_;
   std::unique_ptr<Stub> stub_;
-  std::atomic<bool> answered_ = false;
+  std::atomic<bool> answered_ = false;  // Whether the server has ever been reached.
 };
 
-// Of a call that has finished.
+// The status of a call that has finished, with the server's trailers as payloads.
 absl::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& context);
 
-// Of a step in a batch; OK if `error` is unset.
+// The status of a step in a batch. It is OK if `error` is unset.
 absl::Status StatusOf(const v1::BatchStepResponse::Error& error);
 
+// A random id, by which the server recognises a request that is sent again.
 std::string NewRequestId();
 
 }  // namespace gradus::internal

@@ -23,9 +23,10 @@ struct ClientOptions {
   bool insecure = false;
   // How long to wait for a server that has never answered.
   std::chrono::duration<double> connect_timeout = std::chrono::seconds(30);
-  // How long to go on resending to one that has. Long, because giving up may cost an evaluation.
+  // How long to go on resending to a server that has answered before. It is long because giving up
+  // may cost an evaluation.
   std::chrono::duration<double> retry_timeout = std::chrono::minutes(10);
-  // Optional. Told why, once for each call that has been kept waiting for a second.
+  // If set, this is called with the cause, once for each call that has waited for a second.
   std::function<void(const absl::Status&)> on_waiting;
 };
 

@@ -1,3 +1,5 @@
+// All the code that makes, resizes or frees an Eigen vector is in this header, so that it is
+// compiled with the caller's flags. untyped_session.h says why, and defines Report and Rows.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -7,120 +9,141 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "gradus/client/untyped_session.h"
 #include "gradus/v1/step.pb.h"
 
 namespace gradus {
-
 namespace internal {
-class Connection;
-class StepStream;
+
+template <class Scalar>
+inline constexpr v1::DataType kWireType = v1::DATA_TYPE_UNSPECIFIED;
+template <>
+inline constexpr v1::DataType kWireType<double> = v1::DATA_TYPE_FLOAT64;
+template <>
+inline constexpr v1::DataType kWireType<float> = v1::DATA_TYPE_FLOAT32;
+template <>
+inline constexpr v1::DataType kWireType<Eigen::bfloat16> = v1::DATA_TYPE_BFLOAT16;
+template <>
+inline constexpr v1::DataType kWireType<Eigen::half> = v1::DATA_TYPE_FLOAT16;
+
+// The memory of a contiguous vector or span.
+std::string_view BytesOf(const auto& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(*values.data())};
+}
+
 }  // namespace internal
 
-using Rows = std::vector<uint64_t>;
-
-// What goes with a gradient. StepRequest says more of each.
-struct Report {
-  std::optional<double> value;
-  bool failed = false;                  // The objective is undefined at this trial point.
-  std::optional<double> learning_rate;  // For this step only.
-  std::vector<double> group_learning_rates;
-  std::optional<double> weight;   // In a round.
-  std::optional<Rows> rows;       // The gradient has only these,
-  std::optional<Rows> next_rows;  // and the next point has these, or else the same.
-  // Unset: the pending query's, and an asynchronous worker's next.
-  std::optional<uint64_t> step;
-  std::optional<uint64_t> sequence;
-};
-
 // One session, driven by ask and tell. It numbers the steps, and when a connection breaks it sends
-// the same step again, which the server applies once. One thread at a time.
+// the same step again, which the server applies once. Only one thread at a time may use it.
 //
 //   while (session.running()) {
 //     absl::Status told = session.Tell(Gradient(session.point()));
 //   }
 //
-// Scalar is the type on this side and on the wire: double, float, Eigen::bfloat16 or Eigen::half.
-// The spec says what type the state has.
+// Scalar is the type on this side and on the wire. The spec says what type the state has.
 template <class Scalar>
 class BasicSession {
+  static_assert(internal::kWireType<Scalar> != v1::DATA_TYPE_UNSPECIFIED,
+                "Scalar must be double, float, Eigen::bfloat16 or Eigen::half");
+
  public:
   using Vector = Eigen::VectorX<Scalar>;
   using VectorRef = Eigen::Ref<const Vector>;
 
-  // Client makes these.
-  BasicSession(std::shared_ptr<internal::Connection> connection, const v1::Session& session);
-  BasicSession(BasicSession&&) noexcept;
-  BasicSession& operator=(BasicSession&&) noexcept;
-  ~BasicSession();
+  // Get a session from Client::Create or Client::Open, which call this.
+  BasicSession(std::shared_ptr<internal::Connection> connection, const v1::Session& session)
+      : untyped_(std::move(connection), session, internal::kWireType<Scalar>, sizeof(Scalar)) {}
 
-  const std::string& id() const { return id_; }
-  const std::string& uid() const { return uid_; }
-  Eigen::Index dimension() const { return dimension_; }
-  Eigen::Index row_size() const { return row_size_; }
-  const v1::Progress& progress() const { return progress_; }
-  bool running() const { return progress_.state() == v1::SESSION_STATE_RUNNING; }
+  const std::string& id() const { return untyped_.id(); }
+  const std::string& uid() const { return untyped_.uid(); }
+  Eigen::Index dimension() const { return static_cast<Eigen::Index>(untyped_.dimension()); }
+  Eigen::Index row_size() const { return static_cast<Eigen::Index>(untyped_.row_size()); }
+  const v1::Progress& progress() const { return untyped_.progress(); }
+  bool running() const { return progress().state() == v1::SESSION_STATE_RUNNING; }
 
-  // The pending query, while the session is running.
+  // These describe the pending query, while the session is running.
   const Vector& point() const { return point_; }
-  uint64_t step() const { return progress_.steps() + 1; }
-  v1::Want want() const { return want_; }
+  uint64_t step() const { return untyped_.step(); }
+  v1::Want want() const { return untyped_.want(); }
 
-  // Answers the query and takes the next. After a refusal the same query is still pending.
-  absl::Status Tell(const VectorRef& gradient, const Report& report = {});
+  // Answers the query and receives the next. After a refusal the same query is still pending.
+  absl::Status Tell(const VectorRef& gradient, const Report& report = {}) {
+    return SwapPointsIfOk(
+        untyped_.Tell(internal::BytesOf(gradient), report, ResizerOf(next_point_)));
+  }
   absl::Status Tell(const VectorRef& gradient, double value) {
     return Tell(gradient, {.value = value});
   }
+  // Says that the objective is undefined at this trial point, so that the search steps back.
   absl::Status TellFailed() { return Tell(Vector(), {.failed = true}); }
 
-  // Many small steps in one call and one commit. The sessions are of one client, and each appears
-  // once. Gives each step's own status, or one error for the whole call.
+  // One session's part in a batch.
   struct Answer {
     BasicSession* session;
     std::span<const Scalar> gradient;
     Report report;
   };
-  static absl::StatusOr<std::vector<absl::Status>> TellAll(std::span<const Answer> answers);
+  // Takes many small steps in one call and one commit. The sessions must be of one client, and each
+  // may appear once. Gives each step's own status, or one error for the whole call.
+  static absl::StatusOr<std::vector<absl::Status>> TellAll(std::span<const Answer> answers) {
+    std::vector<internal::UntypedSession::BatchEntry> entries;
+    entries.reserve(answers.size());
+    for (const auto& [session, gradient, report] : answers) {
+      entries.push_back({&session->untyped_, internal::BytesOf(gradient), &report,
+                         ResizerOf(session->next_point_)});
+    }
+    auto statuses = internal::UntypedSession::TellAll(entries);
+    for (size_t i = 0; statuses.ok() && i < answers.size(); ++i)
+      answers[i].session->SwapPointsIfOk((*statuses)[i]).IgnoreError();
+    return statuses;
+  }
 
-  // From now on, step as the worker of this rank.
-  absl::Status JoinAs(uint32_t rank);
-  // From now on, make each step a call of its own: slower, but it keeps no stream open in between.
-  void AvoidStreams() { streams_ = false; }
+  // From now on, steps as the worker of this rank.
+  absl::Status JoinAs(uint32_t rank) {
+    untyped_.SetWorker(rank);
+    return Refresh();
+  }
+  // From now on, makes each step a call of its own. That is slower, but it keeps no stream open
+  // between steps.
+  void AvoidStreams() { untyped_.AvoidStreams(); }
 
-  // Catches up with steps and updates that were made elsewhere. With `rows`, the point has only
-  // those.
-  absl::Status Refresh(const std::optional<Rows>& rows = {});
+  // Catches up with steps and updates that were made elsewhere. With `rows`, the point holds only
+  // those rows.
+  absl::Status Refresh(const std::optional<Rows>& rows = {}) {
+    return SwapPointsIfOk(untyped_.Refresh(rows, ResizerOf(next_point_)));
+  }
 
   absl::StatusOr<Vector> Solution(const std::optional<Rows>& rows = {}) const {
     return Read(v1::POINT_KIND_SOLUTION, rows);
   }
-  absl::StatusOr<Vector> Read(v1::PointKind kind, const std::optional<Rows>& rows = {}) const;
+  absl::StatusOr<Vector> Read(v1::PointKind kind, const std::optional<Rows>& rows = {}) const {
+    Vector point;
+    const auto reply = untyped_.Read(kind, rows, ResizerOf(point));
+    if (!reply.ok()) return reply.status();
+    return point;
+  }
 
  private:
-  absl::StatusOr<v1::ReadPointResponse> ReadInto(v1::PointKind kind,
-                                                 const std::optional<Rows>& rows,
-                                                 Vector& target) const;
-  void Describe(const Report& report, v1::StepRequest& request) const;
-  void Compose(std::span<const Scalar> gradient, const Report& report,
-               v1::StepRequest& request) const;
-  absl::Status TryStream(std::span<const Scalar> gradient, const Report& report);
-  void Take(const v1::StepResponse& whole, const Report& report);
-  void Arrive(const v1::Progress& progress, v1::Want want, const Report& report);
+  static internal::ResizeVector ResizerOf(Vector& vector) {
+    return [&vector](size_t size) {
+      const auto wanted = static_cast<Eigen::Index>(size);
+      if (vector.size() != wanted) vector.conservativeResize(wanted);
+      return reinterpret_cast<char*>(vector.data());
+    };
+  }
 
-  std::shared_ptr<internal::Connection> connection_;
-  std::unique_ptr<internal::StepStream> stream_;  // Opened by the first step after it broke.
-  std::string id_;
-  std::string uid_;
-  Eigen::Index dimension_;
-  Eigen::Index row_size_;
-  bool streams_ = true;
-  std::optional<uint32_t> worker_;
-  uint64_t sequence_ = 0;  // Stays 0 unless this is an asynchronous worker.
-  v1::Progress progress_;
-  v1::Want want_ = v1::WANT_UNSPECIFIED;
+  absl::Status SwapPointsIfOk(absl::Status status) {
+    if (status.ok()) point_.swap(next_point_);
+    return status;
+  }
+
+  internal::UntypedSession untyped_;
   Vector point_;
-  Vector arriving_;  // The next point, until all of it is here.
+  // A reply is received here, so that `point_` stays whole if the call fails or is sent again.
+  Vector next_point_;
 };
 
 using Session = BasicSession<double>;

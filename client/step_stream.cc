@@ -2,30 +2,39 @@
 
 #include <thread>
 
-#include "gradus/client/chunks.h"
-
 namespace gradus::internal {
 
+BlockingQueue::~BlockingQueue() {
+  // gRPC requires that a queue is shut down and seen to be empty before it is destroyed.
+  queue_.Shutdown();
+  Wait();
+}
+
+bool BlockingQueue::Wait() {
+  void* finished = nullptr;
+  bool succeeded = false;
+  return queue_.Next(&finished, &succeeded) && succeeded;
+}
+
 StepStream::StepStream(Connection& connection, const std::string& session_id) {
-  const grpc::internal::RpcMethod method("/gradus.v1.OptimizerService/StreamSteps",
-                                         grpc::internal::RpcMethod::BIDI_STREAMING);
-  connection.Prepare(*context_, session_id);
-  call_.reset(
-      grpc::internal::ClientReaderWriterFactory<wire::RequestFrame, wire::ResponseFrame>::Create(
-          connection.channel().get(), method, context_.get()));
+  connection.AddMetadata(*context_, session_id);
+  call_ = grpc::GenericStub(connection.channel())
+              .PrepareCall(context_.get(), "/gradus.v1.OptimizerService/StreamSteps", queue_.get());
+  call_->StartCall(queue_.tag());
+  started_ = queue_.Wait();
 }
 
 StepStream::~StepStream() {
   if (call_) {
     context_->TryCancel();
-    call_->Finish();
+    Finish();
   }
-  call_.reset();
   context_.reset();
-  while (lent_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (borrowed_chunks_ > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 bool StepStream::Write(std::string_view gradient, v1::DataType type) {
+  if (!started_) return false;
   do {
     const std::string_view chunk = gradient.substr(0, kChunkBytes);
     gradient.remove_prefix(chunk.size());
@@ -35,23 +44,50 @@ bool StepStream::Write(std::string_view gradient, v1::DataType type) {
     if (chunk.size() < wire::kSmallPayload) {
       vector.mutable_raw()->assign(chunk);
     } else {
-      ++lent_;
+      ++borrowed_chunks_;
       request.outgoing = grpc::Slice(
           const_cast<char*>(chunk.data()), chunk.size(),
-          [](void* lent) { --*static_cast<std::atomic<int>*>(lent); }, &lent_);
+          [](void* count) { --*static_cast<std::atomic<int>*>(count); }, &borrowed_chunks_);
     }
-    const bool written = call_->Write(request);
-    request.message.Clear();
-    request.outgoing = {};
-    if (!written) return false;
+    if (!WriteRequest()) return false;
   } while (!gradient.empty());
   return true;
 }
 
-absl::Status StepStream::Fault() {
-  const grpc::Status ending = std::exchange(call_, nullptr)->Finish();
+bool StepStream::WriteRequest() {
+  grpc::ByteBuffer buffer;
+  if (!CheckCoding(request.WriteTo(buffer))) return false;
+  request.message.Clear();
+  call_->Write(buffer, queue_.tag());
+  return queue_.Wait();
+}
+
+bool StepStream::Read() {
+  grpc::ByteBuffer buffer;
+  call_->Read(&buffer, queue_.tag());
+  return queue_.Wait() && CheckCoding(response.ReadFrom(buffer));
+}
+
+bool StepStream::CheckCoding(const grpc::Status& coding) {
+  if (coding.ok()) return true;
+  coding_error_ = coding;
+  context_->TryCancel();
+  return false;
+}
+
+absl::Status StepStream::FinishAfterFailure() {
+  const grpc::Status ending = Finish();
+  if (!coding_error_.ok()) return StatusOf(coding_error_, *context_);
   if (ending.ok()) return absl::UnavailableError("the stream ended before the reply");
   return StatusOf(ending, *context_);
+}
+
+grpc::Status StepStream::Finish() {
+  grpc::Status ending;
+  call_->Finish(&ending, queue_.tag());
+  queue_.Wait();
+  call_.reset();
+  return ending;
 }
 
 }  // namespace gradus::internal

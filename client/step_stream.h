@@ -1,4 +1,8 @@
+// This header is private to the library, so that users' builds need not read gRPC's headers.
 #pragma once
+
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/generic/generic_stub.h>
 
 #include <atomic>
 #include <memory>
@@ -8,28 +12,53 @@
 
 namespace gradus::internal {
 
-// An open StreamSteps call, with messages whose buffers last from step to step.
+// Makes gRPC's asynchronous calls block. Start one operation with `tag()`, then call Wait. The
+// waiting thread does the polling itself, so no other thread has to be woken.
+class BlockingQueue {
+ public:
+  ~BlockingQueue();
+
+  grpc::CompletionQueue* get() { return &queue_; }
+  void* tag() { return this; }
+  // Waits for the operation to end, and says whether it succeeded.
+  bool Wait();
+
+ private:
+  grpc::CompletionQueue queue_;
+};
+
+// An open StreamSteps call. Its messages keep their buffers from step to step.
 class StepStream {
  public:
   StepStream(Connection& connection, const std::string& session_id);
   // Returns only once gRPC has let go of every gradient.
   ~StepStream();
 
-  // Sends `request` with this gradient, in chunks. gRPC reads large ones in place, so the bytes
+  // Sends `request` with this gradient, in chunks. gRPC reads large chunks in place, so the bytes
   // must stay until the reply has come or the stream is destroyed.
   bool Write(std::string_view gradient, v1::DataType type);
-  bool Read() { return call_->Read(&response); }
+  // Reads the next message into `response`.
+  bool Read();
 
-  // Why a read or a write failed. The stream is of no use afterwards.
-  absl::Status Fault();
+  // Ends the call after a read or a write has failed, and says why it failed. The stream cannot be
+  // used afterwards.
+  absl::Status FinishAfterFailure();
 
   wire::RequestFrame request;
   wire::ResponseFrame response;
 
  private:
-  std::atomic<int> lent_ = 0;  // Chunks that gRPC still points to.
+  bool WriteRequest();
+  // Cancels the call unless `coding`, the result of encoding or decoding a message, is OK.
+  bool CheckCoding(const grpc::Status& coding);
+  grpc::Status Finish();
+
+  std::atomic<int> borrowed_chunks_ = 0;  // How many of the caller's chunks gRPC still points to.
+  BlockingQueue queue_;
   std::unique_ptr<grpc::ClientContext> context_ = std::make_unique<grpc::ClientContext>();
-  std::unique_ptr<grpc::ClientReaderWriter<wire::RequestFrame, wire::ResponseFrame>> call_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;  // Null once it has finished.
+  bool started_ = false;
+  grpc::Status coding_error_;
 };
 
 }  // namespace gradus::internal

@@ -75,6 +75,28 @@ TEST_F(Clients, MoveLargeVectorsAndBoundsInChunks) {
   EXPECT_EQ(Must(client_.Open("copy")).point(), session.point());
 }
 
+TEST_F(Clients, ResizeThePointForEachChoiceOfRows) {
+  constexpr Eigen::Index kRowSize = 200'000;  // Each reply then comes in several chunks.
+  spec_.set_row_size(kRowSize);
+  const Eigen::VectorXd start = Eigen::VectorXd::LinSpaced(3 * kRowSize, 1, 2);
+  Session session = Must(client_.Create(spec_, start));
+  const Eigen::VectorXd zeros = Eigen::VectorXd::Zero(kRowSize);
+  Must(session.Tell(zeros, {.rows = Rows{2}}));
+  ASSERT_EQ(session.point().size(), kRowSize);
+  EXPECT_EQ(session.point(), start.tail(kRowSize));
+  Must(session.Tell(zeros, {.rows = Rows{2}, .next_rows = Rows{}}));
+  EXPECT_EQ(session.point().size(), 0);
+  Must(session.Refresh());
+  ASSERT_EQ(session.point().size(), start.size());
+  EXPECT_EQ(session.point(), start);
+}
+
+TEST_F(Clients, CheckHealth) {
+  EXPECT_TRUE(client_.CheckHealth().ok());
+  const Client nowhere({.address = address_ + "-absent", .connect_timeout = {}});
+  EXPECT_TRUE(Refused(nowhere.CheckHealth(), StatusCode::kUnavailable));
+}
+
 TEST_F(Clients, SpeakFloat32) {
   spec_.set_data_type(v1::DATA_TYPE_FLOAT32);
   SessionF session = Must(client_.Create<float>(spec_, Eigen::Vector2f(8, -16)));

@@ -4,6 +4,7 @@ cutting the connection in place of a reply."""
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, clean_environment
@@ -57,3 +58,25 @@ def test_example_arrives_at_the_same_solution(server, client, language):
     solution = [float(word) for word in re.findall(r"\d\.\d+", printed)]
     assert solution == pytest.approx([1, 1], abs=1e-5)
     assert solution == list(gradus.minimize(rosenbrock, [-1.2, 1], client=client).x)
+
+
+@pytest.mark.parametrize("flag", ["-mavx2", "-march=native"])
+def test_cpp_example_works_when_built_for_wider_vectors_than_the_library(server, tmp_path, flag):
+    if flag == "-mavx2" and "avx2" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has no AVX2")
+    shell(
+        f'cmake --install "{BUILD}" --prefix "{PREFIX}" && cmake -B "{tmp_path}" -G Ninja'
+        f' -DCMAKE_PREFIX_PATH="{PREFIX}" -DCMAKE_CXX_FLAGS={flag} && ninja -C "{tmp_path}"',
+        "cpp",
+    )
+    printed = shell(f'"{tmp_path}/minimize"', "cpp", GRADUS_SERVER=server.address)
+    assert [float(word) for word in printed.split()] == pytest.approx([1, 1], abs=1e-5)
+
+
+def test_cpp_library_holds_no_eigen_code():
+    """Eigen allocates by the compiler's flags, so all its code must be compiled with the caller."""
+    symbols = shell(f'nm --demangle "{BUILD}/client/libgradus_client.a"', "cpp").splitlines()
+    assert any("UntypedSession::Tell" in symbol for symbol in symbols)
+    assert [symbol for symbol in symbols if re.search(r" [TtWU] .*Eigen::", symbol)] == []
+    # Eigen calls these, so they would show even where its own functions had been inlined.
+    assert not {symbol.split()[-1] for symbol in symbols if symbol} & {"malloc", "realloc", "free"}
