@@ -12,7 +12,8 @@ from gradus.v1 import vector_pb2
 
 Array: TypeAlias = NDArray[np.floating[Any]]
 
-CHUNK_BYTES = 1_040_000  # Under 1 MiB with its message, and whole elements of any type.
+# A chunk and its message stay under 1 MiB, and a chunk holds whole elements of every type.
+CHUNK_BYTES = 1_040_000
 
 # NumPy has no bfloat16 of its own; that of ml_dtypes is known by its name.
 _WIRE_TYPES = {
@@ -57,8 +58,9 @@ def split(array: Array) -> Iterator[vector_pb2.Vector]:
         yield vector_pb2.Vector(raw=bytes(part), raw_type=wire_type(array.dtype), more=more)
 
 
-def join(raws: Iterable[bytes | memoryview], dtype: np.dtype[Any], most: int) -> Array:
-    flat = np.empty(most, dtype)
+def join(raws: Iterable[bytes | memoryview], dtype: np.dtype[Any], max_size: int) -> Array:
+    """The chunks of a reply as one flat array."""
+    flat = np.empty(max_size, dtype)
     filled = 0
     for raw in raws:
         part = np.frombuffer(raw, dtype)

@@ -1,4 +1,4 @@
-"""The way to a server."""
+"""The client: it makes and finds sessions, and makes the calls that need none."""
 
 import builtins
 import os
@@ -8,13 +8,45 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _batch, _chunks, _session, _spec
-from gradus._channel import Route
-from gradus._connection import Connection
-from gradus._errors import GradusError, InvalidArgument
+from gradus import _chunks, _errors, _session, _spec
+from gradus._connection import ChannelSettings, Connection
+from gradus._errors import GradusError, InvalidArgument, Unavailable
 from gradus._progress import Progress
 from gradus._session import Session
-from gradus.v1 import analysis_pb2, lifecycle_pb2, server_info_pb2, session_pb2
+from gradus.v1 import analysis_pb2, lifecycle_pb2, server_info_pb2, session_pb2, step_pb2
+
+Answer = tuple[Session, ArrayLike] | tuple[Session, ArrayLike, float | None]
+
+
+def _tell_all(connection: Connection, answers: Sequence[Answer]) -> list[Progress | GradusError]:
+    sessions = [answer[0] for answer in answers]
+    if len({session.uid for session in sessions}) < len(sessions):
+        raise InvalidArgument("a session has one pending query, so it can be in a batch only once")
+    request = step_pb2.BatchStepRequest()
+    for answer in answers:
+        step, gradient = answer[0]._build_step(*answer[1:])
+        step.gradient.raw = gradient.tobytes()
+        step.gradient.raw_type = _chunks.wire_type(gradient.dtype)
+        request.steps.append(step)
+
+    def attempt() -> list[step_pb2.StepResponse | GradusError]:
+        metadata = connection.metadata(sessions[0].id if sessions else None)
+        results = connection.stub.BatchStep(request, metadata=metadata).results
+        outcomes = [_errors.from_batch(r.error) if r.HasField("error") else r.step for r in results]
+        for outcome in outcomes:
+            if isinstance(outcome, Unavailable):
+                # The whole batch is sent again. The server replays the steps that it has applied.
+                raise outcome
+        return outcomes
+
+    results: list[Progress | GradusError] = []
+    for session, step, outcome in zip(
+        sessions, request.steps, connection.retry(attempt), strict=True
+    ):
+        if not isinstance(outcome, GradusError):
+            session._accept_reply(step, outcome, iter([outcome.next.point.raw]))
+        results.append(outcome if isinstance(outcome, GradusError) else session.progress)
+    return results
 
 
 class Client:
@@ -39,8 +71,8 @@ class Client:
         connect_timeout: float = 30,
         retry_timeout: float = 600,
     ) -> None:
-        route = Route(address, token, tls_ca, client_cert, client_key, insecure)
-        self._connection = Connection(route, connect_timeout, retry_timeout)
+        settings = ChannelSettings(address, token, tls_ca, client_cert, client_key, insecure)
+        self._connection = Connection(settings, connect_timeout, retry_timeout)
 
     def __enter__(self) -> "Client":
         return self
@@ -76,7 +108,7 @@ class Client:
         """
         start = _chunks.as_real(x0, "x0")
         bounds = {
-            name: _spec.bound(side, name, start.shape)
+            name: _spec.per_parameter(side, name, start.shape)
             for name in ("lower", "upper")
             if (side := settings.pop(name, None)) is not None
         }
@@ -112,13 +144,13 @@ class Client:
         """A session that exists. Its points are flat, or a table, unless `shape` is given."""
         return Session(self._connection, self.get(session_id), shape, worker, wire_dtype)
 
-    def tell_all(self, answers: Sequence[_batch.Answer]) -> builtins.list[Progress | GradusError]:
+    def tell_all(self, answers: Sequence[Answer]) -> builtins.list[Progress | GradusError]:
         """Steps many small sessions in one call and one commit.
 
         Each answer is (session, gradient) or (session, gradient, value). Each succeeds or fails
         alone, so its result is the progress or the error.
         """
-        return _batch.tell_all(self._connection, answers)
+        return _tell_all(self._connection, answers)
 
     def import_session(
         self, data: bytes, session_id: str | None = None, shape: tuple[int, ...] | None = None

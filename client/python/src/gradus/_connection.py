@@ -1,47 +1,108 @@
-"""The channel, and the one policy for trying again."""
+"""The channel to a server, and the policy for sending a call again."""
 
 import logging
+import os
+import re
 import time
 import urllib.parse
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 
-from gradus._channel import Route
-from gradus._errors import GradusError, Unavailable, from_rpc
-from gradus.v1 import service_pb2_grpc
+from gradus._errors import FailedPrecondition, GradusError, InvalidArgument, Unavailable, from_rpc
+from gradus.v1 import server_info_pb2, service_pb2_grpc
 
 T = TypeVar("T")
 
 _LOG = logging.getLogger("gradus")
 
+_CHANNEL_OPTIONS = [
+    # gRPC's own retries stop at 256 KiB and do not cover a stream under way.
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Keepalive pings notice a server that has frozen or vanished.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
 
-def _is_passing(error: GradusError) -> bool:
+
+@dataclass
+class ChannelSettings:
+    """How to reach a server. A field that is None takes its value from the environment."""
+
+    address: str | None
+    token: str | None
+    tls_ca: str | os.PathLike[str] | None
+    client_cert: str | os.PathLike[str] | None
+    client_key: str | os.PathLike[str] | None
+    insecure: bool
+
+    def __post_init__(self) -> None:
+        self.address = self.address or os.environ.get("GRADUS_SERVER") or "127.0.0.1:50051"
+        for name in ("token", "tls_ca", "client_cert", "client_key"):
+            if getattr(self, name) is None:
+                setattr(self, name, os.environ.get(f"GRADUS_{name.upper()}"))
+
+    def __repr__(self) -> str:
+        return str(self.address)  # The token must not show in a traceback or a log.
+
+    def open(self) -> grpc.Channel:
+        target = str(self.address).removeprefix("tls://")
+        local = re.fullmatch(r"unix:.*|(127(\.\d+){3}|localhost|\[::1\]):\d+", target)
+        options = _CHANNEL_OPTIONS + ([("grpc.enable_http_proxy", 0)] if local else [])
+        if bool(self.client_cert) != bool(self.client_key):
+            raise InvalidArgument("a client certificate and its key go together")
+        if self.tls_ca or self.client_cert or target != self.address:
+            paths = self.tls_ca, self.client_key, self.client_cert
+            authority, key, chain = (Path(path).read_bytes() if path else None for path in paths)
+            return grpc.secure_channel(
+                target, grpc.ssl_channel_credentials(authority, key, chain), options
+            )
+        if self.token and not local and not self.insecure:
+            raise InvalidArgument(
+                f"the token would go to {target} unencrypted; use TLS, or pass insecure=True"
+            )
+        return grpc.insecure_channel(target, options)
+
+
+def _is_transient(error: GradusError) -> bool:
+    """Whether the call may succeed if it is sent again."""
     # When a server dies behind a proxy, the call ends with one of these, and no reason.
     codes = grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN
-    cut = error.code in codes and not error.reason
-    # CANCELLED with a reason is a proxy's reset overtaking the real status, which a retry brings.
-    return cut or error.code == grpc.StatusCode.CANCELLED or isinstance(error, Unavailable)
+    was_cut = error.code in codes and not error.reason
+    # CANCELLED with a reason means that a proxy's reset overtook the server's real status, and a
+    # retry will bring that status.
+    return was_cut or error.code == grpc.StatusCode.CANCELLED or isinstance(error, Unavailable)
 
 
 class Connection:
-    def __init__(self, route: Route, connect_timeout: float, retry_timeout: float) -> None:
-        self.address = route.address
-        self.channel = route.open()
+    """What a client and all its sessions share. Any thread may call."""
+
+    def __init__(
+        self, settings: ChannelSettings, connect_timeout: float, retry_timeout: float
+    ) -> None:
+        self.address = settings.address
+        self.channel = settings.open()
         stubs: Any = service_pb2_grpc
         self.stub = stubs.OptimizerServiceStub(self.channel)
         self.analysis = stubs.AnalysisServiceStub(self.channel)
-        # Its requests are bytes that `_frames` has encoded, and its replies are decoded there.
+        # Its requests are bytes that `_step_stream` has encoded, and its replies are decoded there.
         self.stream_steps: Any = self.channel.stream_stream(
             "/gradus.v1.OptimizerService/StreamSteps"
         )
-        token = urllib.parse.quote((route.token or "").strip(), safe="+/=")
+        token = urllib.parse.quote((settings.token or "").strip(), safe="+/=")
         self._credentials = (("authorization", f"Bearer {token}"),) if token else ()
         self._connect_timeout = connect_timeout
         self._retry_timeout = retry_timeout
         self._answered = False
         self._closed = False
+        self._methods: dict[str, server_info_pb2.MethodInfo] = {}
 
     def metadata(self, session_id: str | None = None) -> tuple[tuple[str, str], ...]:
         """The token, and the session's id, which proxies route by."""
@@ -71,18 +132,18 @@ class Connection:
                 self._answered = True
                 return result
             self._answered = self._answered or bool(error.reason)
-            if not _is_passing(error):
+            if not _is_transient(error):
                 raise error
             if not error.reason:
                 error = Unavailable(f"no Gradus server answers at {self.address} ({error})")
 
             first_failure = first_failure or time.monotonic()
             waited = time.monotonic() - first_failure
-            patience = self._retry_timeout if self._answered else self._connect_timeout
-            if waited >= (patience if timeout is None else timeout):
+            limit = self._retry_timeout if self._answered else self._connect_timeout
+            if waited >= (limit if timeout is None else timeout):
                 raise error
             if waited >= 2 and not warned:
-                _LOG.warning("gradus: %s; trying again for up to %g s", error, patience)
+                _LOG.warning("gradus: %s; trying again for up to %g s", error, limit)
                 warned = True
             time.sleep(pause)
             pause = min(2 * pause + 0.01, 0.5)
@@ -90,3 +151,20 @@ class Connection:
     def unary(self, method: str, request: object, session_id: str = "") -> Any:
         call = getattr(self.stub, method)
         return self.retry(lambda: call(request, metadata=self.metadata(session_id)))
+
+    def method_info(self, method: str) -> server_info_pb2.MethodInfo:
+        """The server's description of a method. Only the first call asks the server."""
+        if not self._methods:
+            info = self.unary("GetServerInfo", server_info_pb2.GetServerInfoRequest())
+            # A server that predates the capabilities leaves them all false, which would mislead.
+            if not any(described.element_wise for described in info.methods):
+                raise FailedPrecondition(
+                    f"the server at {self.address} (release {info.version}) does not say what its "
+                    "methods can do; upgrade it, or use the client of its own release"
+                )
+            self._methods = {described.name: described for described in info.methods}
+        if method not in self._methods:
+            raise InvalidArgument(
+                f"the server has no method {method!r}; choose from: {', '.join(self._methods)}"
+            )
+        return self._methods[method]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gradus import _scratch, _spec
+from gradus import _session, _spec
 from gradus._chunks import Array, as_real
 from gradus._client import Client
 from gradus._errors import InvalidArgument
@@ -33,7 +33,7 @@ class Result(dict[str, Any]):
     success: bool
     status: int
     message: str
-    nfev: int  # Over all runs of a resumed session.
+    nfev: int  # This counts all the runs of a resumed session.
     nit: int
 
     def __getattr__(self, name: str) -> Any:
@@ -42,8 +42,8 @@ class Result(dict[str, Any]):
         return self[name]
 
 
-def _sides(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """From a scipy.optimize.Bounds, one (low, high) for all, or one for each parameter."""
+def _bound_settings(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
+    """`lower` and `upper` from SciPy's Bounds, one (low, high) for all, or one for each parameter."""
     if bounds is None:
         return {}
     if hasattr(bounds, "lb"):
@@ -56,19 +56,22 @@ def _sides(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     return {"lower": filled[..., 0], "upper": filled[..., 1]}
 
 
-def _settings(method: str, options: dict[str, Any], named: bool) -> dict[str, Any]:
+def _settings(options: dict[str, Any], *, named: bool, element_wise: bool) -> dict[str, Any]:
+    """The keywords for `Client.create`, from options that may have SciPy's names."""
     for name in ("hess", "constraints"):
         if options.pop(name, None):
             raise InvalidArgument(f"no method here can honour {name}")
     if "gtol" in options or "gradient_tolerance" in options:
         options.pop("tol", None)  # As in SciPy, the particular outranks the general.
-    settings: dict[str, Any] = {} if named else {"ttl": _scratch.TTL}
-    if "learning_rate" in _spec.hyperparameter_names(method):  # These never stop by default.
+    settings: dict[str, Any] = {} if named else {"ttl": _session.UNNAMED_TTL}
+    if element_wise:  # On the server, these rules have no stop rule by default.
         settings |= {"gradient_tolerance": 1e-6, "max_steps": 100_000}
     return settings | {_SCIPY_NAMES.get(name, name): value for name, value in options.items()}
 
 
 class _Problem:
+    """The user's functions, which answer a session's queries."""
+
     def __init__(
         self,
         fun: Callable[..., Any],
@@ -93,12 +96,14 @@ class _Problem:
             value, gradient = self.evaluate(session.ask())
             session.tell(gradient, value)
         elif self._hessp is None:
-            raise InvalidArgument("cg_linear needs hessp(x, d), the product of the matrix and d")
+            raise InvalidArgument(
+                f"{session.method} needs hessp(x, d), the product of the matrix and d"
+            )
         else:
             session.tell(self._hessp(session.solution(), session.ask().copy(), *self._args))
 
 
-def _notify(callback: Callable[..., Any], session: Session) -> None:
+def _call_callback(callback: Callable[..., Any], session: Session) -> None:
     x = session.solution()
     if set(inspect.signature(callback).parameters) == {"intermediate_result"}:
         callback(intermediate_result=Result(x=x, fun=session.progress.value))
@@ -106,7 +111,7 @@ def _notify(callback: Callable[..., Any], session: Session) -> None:
         callback(x)
 
 
-def _drive(
+def _step_until_stopped(
     session: Session,
     problem: _Problem,
     callback: Callable[..., Any] | None,
@@ -116,7 +121,8 @@ def _drive(
 ) -> str:
     """Steps until something ends the run, and says what."""
     while True:
-        # As the line searches do: an objective in small units is not converged at its start.
+        # An objective in small units must not count as converged at its start. So, as in the line
+        # searches, the default tolerance is at most a thousandth of the first max|g|.
         norm = session.progress.gradient_norm or 0
         if scales_tolerance and session.progress.steps == 1 and 0 < norm < 1e-3:
             session.update(gradient_tolerance=1e-3 * norm)
@@ -129,7 +135,7 @@ def _drive(
         line.show(session.progress)
         if callback is not None and session.progress.iterations > before:
             try:
-                _notify(callback, session)
+                _call_callback(callback, session)
             except StopIteration:
                 return "the callback raised StopIteration"
 
@@ -161,26 +167,29 @@ def minimize(
     """
     start = as_real(x0, "x0")
     problem = _Problem(fun, args, jac, hessp)
-    if hessp is not None and method != "cg_linear":
-        raise InvalidArgument(f"{method} cannot honour hessp; only cg_linear uses it")
+    _spec.check_method(method)
     named = session_id is not None
-    is_rule = "learning_rate" in _spec.hyperparameter_names(method)
-    scales_tolerance = is_rule and not options.keys() & {"tol", "gtol", "gradient_tolerance"}
-    settings = _settings(method, options, named) | _sides(bounds, start.shape)
 
     with contextlib.ExitStack() as cleanup:
         client = client or cleanup.enter_context(Client())
+        info = client._connection.method_info(method)
+        if hessp is not None and not info.needs_products:
+            raise InvalidArgument(f"{method} cannot honour hessp: it asks for no products")
+        has_tolerance = bool(options.keys() & {"tol", "gtol", "gradient_tolerance"})
+        scales_tolerance = info.element_wise and not has_tolerance
+        settings = _settings(options, named=named, element_wise=info.element_wise)
+        settings |= _bound_settings(bounds, start.shape)
         session = client.create(start, method, session_id=session_id, resume=named, **settings)
-        cleanup.callback(Session.close if named else _scratch.discard, session)
+        cleanup.callback(Session.close if named else _session.discard, session)
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 
-        message = _drive(session, problem, callback, maxiter, line, scales_tolerance)
+        message = _step_until_stopped(session, problem, callback, maxiter, line, scales_tolerance)
         x, progress = session.solution(), session.progress
 
     value, evaluations = progress.value, progress.steps
     # An element-wise rule moves after each evaluation, unless that one converged.
-    if value is None or (is_rule and progress.state != "converged"):
+    if value is None or (info.element_wise and progress.state != "converged"):
         value, evaluations = problem.evaluate(x)[0], evaluations + 1
     return Result(
         x=x,

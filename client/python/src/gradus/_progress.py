@@ -17,7 +17,7 @@ _STATES: dict[int, State] = {
 
 
 class Progress(NamedTuple):
-    """The value and max|g| are of the latest accepted evaluation."""
+    """Where a session stands. The value and max|g| are of the latest accepted evaluation."""
 
     state: State
     stop_reason: str
@@ -46,12 +46,12 @@ class ProgressLine:
     def __init__(self, label: str, visible: bool | None) -> None:
         self._label = label
         self._visible = sys.stderr.isatty() if visible is None else visible
-        self._due = 0.0
+        self._next_update = 0.0
 
     def show(self, progress: Progress, *, last: bool = False) -> None:
-        if not self._visible or (time.monotonic() < self._due and not last):
+        if not self._visible or (time.monotonic() < self._next_update and not last):
             return
-        self._due = time.monotonic() + 0.1
+        self._next_update = time.monotonic() + 0.1
         value, norm = ("-" if x is None else f"{x:.6g}" for x in progress[4:6])
         text = f"{self._label}  step {progress.steps}  value {value}  max|g| {norm}"
         print(f"\r{text:<72}", end="\n" if last else "", file=sys.stderr, flush=True)

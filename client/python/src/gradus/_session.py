@@ -1,6 +1,7 @@
 """One session: its steps, and all else that can be done with it."""
 
-import itertools
+import contextlib
+import datetime
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -10,18 +11,29 @@ import numpy as np
 from gradus import _progress, _spec
 from gradus._chunks import Array
 from gradus._connection import Connection
-from gradus._errors import NotFound
+from gradus._errors import GradusError, NotFound
 from gradus._progress import Progress
 from gradus._stepper import Stepper
 from gradus.v1 import analysis_pb2, lifecycle_pb2, session_pb2, step_pb2
 
+# A session that the user did not name is still durable, so that it survives a restart of the server.
+# Nobody will look for it again, so this ttl removes it if its process is killed.
+UNNAMED_TTL = datetime.timedelta(days=7)
+
+
+def discard(session: "Session") -> None:
+    """Deletes an unnamed session if the server is there, and otherwise leaves it to its ttl."""
+    with contextlib.suppress(GradusError):
+        session.delete(timeout=5)
+
 
 def delete(connection: Connection, session_id: str, uid: str, timeout: float | None) -> None:
     request = lifecycle_pb2.DeleteSessionRequest(session_id=session_id, session_uid=uid)
-    attempts = itertools.count(1)
+    attempts = 0
 
     def attempt() -> None:
-        next(attempts)
+        nonlocal attempts
+        attempts += 1
         connection.stub.DeleteSession(
             request, metadata=connection.metadata(session_id), timeout=timeout
         )
@@ -29,7 +41,7 @@ def delete(connection: Connection, session_id: str, uid: str, timeout: float | N
     try:
         connection.retry(attempt, timeout)
     except NotFound:
-        if next(attempts) == 2:  # Otherwise an earlier attempt, whose reply was lost, did it.
+        if attempts == 1:  # Otherwise an earlier attempt, whose reply was lost, deleted it.
             raise
 
 
@@ -106,7 +118,7 @@ class Session(Stepper):
 
         def next_batch() -> step_pb2.ReadHistoryResponse | None:
             nonlocal call
-            stream, call = call, None  # One that breaks is not kept.
+            stream, call = call, None  # If this stream breaks, the retry opens another.
             stream = stream or self._connection.stub.ReadHistory(
                 request, metadata=self._connection.metadata(self.id)
             )
@@ -123,7 +135,8 @@ class Session(Stepper):
         request = analysis_pb2.DiagnoseSessionRequest(session_id=self.id)
         found: analysis_pb2.DiagnoseSessionResponse = self._unary("DiagnoseSession", request)
         if apply and found.HasField("suggestion"):
-            names = {"learning_rate", "momentum"} & set(_spec.hyperparameter_names(self.method))
+            table = self._connection.method_info(self.method).hyperparameters
+            names = {"learning_rate", "momentum"} & {row.name for row in table}
             self.update(**{name: getattr(found.suggestion, name) for name in names})
         return found
 

@@ -1,34 +1,79 @@
-"""Keyword settings as a SessionSpec. Hyperparameters are found by reflection."""
+"""Keyword settings as a SessionSpec.
+
+Hyperparameters and settings are found by reflection, so a new one in the .proto files needs no code
+here. The command line derives its flags from the same fields by the same rule.
+"""
 
 import datetime
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.duration_pb2 import Duration
 
 from gradus._chunks import Array, as_real
 from gradus._errors import InvalidArgument
-from gradus.v1 import method_pb2, session_pb2
+from gradus.v1 import method_pb2, session_pb2, vector_pb2
 
-# Where in a SessionSpec each setting goes, other than the hyperparameters.
-PATHS = {
-    **{name: f"stop.{name}" for name in session_pb2.StopRules.DESCRIPTOR.fields_by_name},
-    **{name: f"clipping.{name}" for name in ("max_norm", "max_value")},
-    **{name: f"bounds.{name}" for name in ("lower", "upper")},
-    **{name: name for name in ("ttl", "schedule", "groups", "row_size")},
-    "workers": "workers.count",
-    "quorum": "workers.rounds.quorum",
-    "round_timeout": "workers.rounds.timeout",
-    "asynchronous": "workers.asynchronous",
-    "max_staleness": "workers.asynchronous.max_staleness",
+_DURATION = Duration.DESCRIPTOR.full_name
+_VECTOR = vector_pb2.Vector.DESCRIPTOR.full_name
+
+# These fields of SessionSpec have arguments of their own in `Client.create`.
+_ARGUMENTS = ("method", "data_type", "ephemeral")
+# A keyword is the name of its field, except where that name says too little.
+_KEYWORDS = {"workers.count": "workers", "workers.rounds.timeout": "round_timeout"}
+
+
+class Setting(NamedTuple):
+    """The field of a SessionSpec that a keyword sets."""
+
+    path: str
+    message_type: str = ""  # The full name of the field's type, or empty for a scalar.
+
+
+def _fields(descriptor: Any, prefix: str = "") -> Iterator[Setting]:
+    """The fields that take a keyword, in a message and in its sub-messages."""
+    for field in descriptor.fields:
+        path = prefix + field.name
+        if path in _ARGUMENTS:
+            continue
+        message_type = field.message_type.full_name if field.message_type else ""
+        # Protobuf 7 has no `label`, and protobuf 5 has no `is_repeated`.
+        repeated = (
+            field.is_repeated
+            if hasattr(field, "is_repeated")
+            else field.label == field.LABEL_REPEATED
+        )
+        # A schedule is given whole, as a dict, because its fields make sense only together.
+        if repeated or path == "schedule" or message_type in ("", _DURATION, _VECTOR):
+            yield Setting(path, message_type)
+        else:
+            yield from _fields(field.message_type, f"{path}.")
+
+
+def find_settings(descriptor: Any) -> dict[str, Setting]:
+    """Each setting by its keyword. A field whose name is already taken goes by its whole path."""
+    found: dict[str, Setting] = {}
+    for setting in _fields(descriptor):
+        name = _KEYWORDS.get(setting.path, setting.path.rpartition(".")[2])
+        found[setting.path.replace(".", "_") if name in found else name] = setting
+    return found
+
+
+# Every setting other than the hyperparameters. `asynchronous=True` picks a mode and sets no field.
+SETTINGS = find_settings(session_pb2.SessionSpec.DESCRIPTOR) | {
+    "asynchronous": Setting("workers.asynchronous")
 }
 
 
-def hyperparameter_names(method: str) -> list[str]:
+def check_method(method: str) -> None:
     methods = method_pb2.Method.DESCRIPTOR.fields_by_name
     if method not in methods:
         raise InvalidArgument(f"there is no method {method!r}; choose from: {', '.join(methods)}")
+
+
+def hyperparameter_names(method: str) -> list[str]:
+    check_method(method)
     return list(getattr(method_pb2.Method(), method).DESCRIPTOR.fields_by_name)
 
 
@@ -36,8 +81,8 @@ def method_name(spec: session_pb2.SessionSpec) -> str:
     return spec.method.WhichOneof("kind") or ""
 
 
-def bound(value: Any, name: str, shape: tuple[int, ...]) -> Array:
-    """One value, or one for each parameter."""
+def per_parameter(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    """A setting such as a bound, as a flat array of one value or of one for each parameter."""
     side = as_real(value, name).astype(np.float64)
     try:
         return side.reshape(1) if side.size == 1 else np.broadcast_to(side, shape).reshape(-1)
@@ -46,13 +91,13 @@ def bound(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def _plain(value: Any) -> Any:
-    """In the types that a message's constructor takes."""
+    """`value` in the types that a message's constructor takes."""
     if isinstance(value, Mapping):
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     plain = value.item() if isinstance(value, np.generic) else value
-    # As in max_steps=1e4.
+    # A whole float becomes an int, so that max_steps=1e4 works.
     return (
         int(plain)
         if isinstance(plain, float) and plain.is_integer() and abs(plain) < 2**53
@@ -60,10 +105,10 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _field(name: str, value: Any, shape: tuple[int, ...]) -> Any:
-    if name in ("lower", "upper"):
-        return {"values": bound(value, name, shape).tolist()}
-    if name in ("ttl", "round_timeout"):
+def _field_value(name: str, setting: Setting, value: Any, shape: tuple[int, ...]) -> Any:
+    if setting.message_type == _VECTOR:
+        return {"values": per_parameter(value, name, shape).tolist()}
+    if setting.message_type == _DURATION:
         duration = Duration()
         duration.FromTimedelta(
             value if isinstance(value, datetime.timedelta) else datetime.timedelta(seconds=value)
@@ -78,17 +123,18 @@ def build(
     method: str, settings: Mapping[str, Any], shape: tuple[int, ...]
 ) -> tuple[session_pb2.SessionSpec, list[str]]:
     """The spec, and the path in it of each setting. One that is None is left unset."""
-    paths = {name: f"method.{method}.{name}" for name in hyperparameter_names(method)} | PATHS
+    known = {name: Setting(f"method.{method}.{name}") for name in hyperparameter_names(method)}
+    known |= {name: setting for name, setting in SETTINGS.items() if name not in known}
     spec = session_pb2.SessionSpec()
     getattr(spec.method, method).SetInParent()
     for name, value in settings.items():
-        if name not in paths:
-            raise InvalidArgument(f"{method} has no setting {name!r}; it has: {', '.join(paths)}")
+        if name not in known:
+            raise InvalidArgument(f"{method} has no setting {name!r}; it has: {', '.join(known)}")
         try:
-            nested = None if value is None else _field(name, value, shape)
+            nested = None if value is None else _field_value(name, known[name], value, shape)
             if nested is None:
                 continue
-            for key in reversed(paths[name].split(".")):
+            for key in reversed(known[name].path.split(".")):
                 nested = {key: nested}
             part = session_pb2.SessionSpec(**nested)
         except (TypeError, ValueError) as error:
@@ -98,4 +144,4 @@ def build(
                 "workers are either asynchronous or in rounds; these settings mix the two"
             )
         spec.MergeFrom(part)
-    return spec, [paths[name] for name in settings]
+    return spec, [known[name].path for name in settings]

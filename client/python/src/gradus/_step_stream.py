@@ -1,34 +1,107 @@
-"""An open StreamSteps call."""
+"""An open StreamSteps call, and the encoding of its messages.
+
+The vectors are encoded here and not by protobuf, which would copy them three times each way. The
+bytes on the wire are those of the ordinary messages.
+"""
 
 import itertools
 import queue
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gradus import _frames
+from gradus import _chunks
+from gradus._chunks import Array
 from gradus._connection import Connection
-from gradus.v1 import step_pb2
+from gradus.v1 import step_pb2, vector_pb2
+
+# Below this size, the copies are cheaper than the Python that avoids them.
+_SMALL_MESSAGE_BYTES = 16 << 10
+_DELIMITED = 2  # The wire type of bytes and of sub-messages.
+# Field numbers from a reply down to its point's `raw`.
+_POINT_PATH = (
+    step_pb2.StepResponse.NEXT_FIELD_NUMBER,
+    step_pb2.Query.POINT_FIELD_NUMBER,
+    vector_pb2.Vector.RAW_FIELD_NUMBER,
+)
 
 
-def _hang_up(call: Any, outbox: "queue.SimpleQueue[Any]") -> None:
+def _field_header(field: int, length: int) -> bytes:
+    encoded = [field << 3 | _DELIMITED]
+    while length > 0x7F:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
+
+
+def _encode(request: step_pb2.StepRequest, gradient: Array) -> Iterator[bytes]:
+    """The messages of `request`, which has no gradient of its own, with this one in chunks."""
+    others = request.SerializeToString()
+    raw_type = _chunks.wire_type(gradient.dtype)
+    for part, more in _chunks.parts(gradient):
+        vector = vector_pb2.Vector(raw_type=raw_type, more=more).SerializeToString()
+        vector += _field_header(vector_pb2.Vector.RAW_FIELD_NUMBER, len(part))
+        head = _field_header(step_pb2.StepRequest.GRADIENT_FIELD_NUMBER, len(vector) + len(part))
+        yield b"".join((others, head, vector, part))
+        others = b""
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    """The number that starts at offset `at`, and the offset after it."""
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+    return value | data[at] << shift, at + 1
+
+
+def _extract_field(data: memoryview, path: tuple[int, ...]) -> tuple[bytes, memoryview]:
+    """The message without the field at the end of `path`, and that field."""
+    at = 0
+    while at < len(data):
+        begin = at
+        tag, at = _read_varint(data, at)
+        if tag & 7 in (1, 5):  # These wire types have 8 and 4 bytes.
+            at += 8 if tag & 7 == 1 else 4
+            continue
+        length, at = _read_varint(data, at)
+        if tag == path[0] << 3 | _DELIMITED:
+            inner = data[at : at + length]
+            rest, payload = _extract_field(inner, path[1:]) if path[1:] else (b"", inner)
+            return b"".join(
+                (data[:begin], _field_header(path[0], len(rest)), rest, data[at + length :])
+            ), payload
+        at += length if tag & 7 == _DELIMITED else 0
+    return bytes(data), data[:0]
+
+
+def _decode(data: bytes) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
+    """A reply, and the `raw` of its point."""
+    if len(data) < _SMALL_MESSAGE_BYTES:
+        reply = step_pb2.StepResponse.FromString(data)
+        return reply, reply.next.point.raw
+    others, payload = _extract_field(memoryview(data), _POINT_PATH)
+    return step_pb2.StepResponse.FromString(others), payload
+
+
+def _cancel(call: Any, outbox: "queue.SimpleQueue[Any]") -> None:
     call.cancel()
     outbox.put(None)
 
 
 class StepStream:
-    """It ends when closed or dropped."""
+    """One StreamSteps call. It ends when it is closed or garbage-collected."""
 
     def __init__(self, connection: Connection, session_id: str) -> None:
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         requests = itertools.chain.from_iterable(iter(self._outbox.get, None))
         self._call = connection.stream_steps(requests, metadata=connection.metadata(session_id))
-        self.close = weakref.finalize(self, _hang_up, self._call, self._outbox)
+        self.close = weakref.finalize(self, _cancel, self._call, self._outbox)
 
-    def send(self, messages: Iterable[bytes]) -> None:
-        """gRPC's own thread draws on `messages`, so a chunk is made only when it can be sent."""
-        self._outbox.put(messages)
+    def send(self, request: step_pb2.StepRequest, gradient: Array) -> None:
+        """Queues a step. gRPC's own thread encodes each chunk just before it sends it."""
+        self._outbox.put(_encode(request, gradient))
 
     def receive(self) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
-        """A message, and the `raw` of its point."""
-        return _frames.decode(next(self._call))
+        """Waits for the next message, and gives it with the `raw` of its point."""
+        return _decode(next(self._call))

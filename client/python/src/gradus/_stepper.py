@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _frames, _progress, _spec
+from gradus import _chunks, _progress, _spec
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import Aborted, FailedPrecondition, InvalidArgument
@@ -35,6 +35,8 @@ def _row_list(rows: ArrayLike | None) -> list[int] | None:
 
 
 class Stepper:
+    """The base of `Session`. It holds the pending query, and the stream that steps go over."""
+
     progress: Progress
     want: Want | None  # What the pending query asks for.
 
@@ -51,19 +53,18 @@ class Stepper:
         self.method = _spec.method_name(description.spec)
         self.worker = worker
         wide = description.spec.data_type == vector_pb2.DATA_TYPE_FLOAT64
-        self.dtype = np.dtype(
-            wire_dtype if wire_dtype is not None else "f8" if wide else "f4"
-        )  # Of the points.
+        # This is the type of the points, which may be narrower than that of the state.
+        self.dtype = np.dtype(wire_dtype if wire_dtype is not None else "f8" if wide else "f4")
         self.size = description.dimension
         self.row_size = description.spec.row_size
         natural = (self.size // self.row_size, self.row_size) if self.row_size else (self.size,)
         self.shape = natural if shape is None else shape
         if math.prod(self.shape) != self.size:
             raise InvalidArgument(f"shape is {shape}, but the session has {self.size} parameters")
-        self._narrows = wire_dtype is not None
+        self._casts_gradients = wire_dtype is not None
         self._connection = connection
         self._stream: StepStream | None = None
-        self._sequence = 0  # Stays 0 unless this is an asynchronous worker.
+        self._sequence = 0  # It stays 0 unless this is an asynchronous worker.
         self.refresh()
 
     @property
@@ -82,7 +83,7 @@ class Stepper:
         """
         wanted = _row_list(rows)
         if self.running and wanted != self._rows:
-            self._fetch(wanted)
+            self._fetch_query(wanted)
         if not self.running:
             raise FailedPrecondition(f"the session has stopped: {self.progress.stop_reason}")
         return self._shaped(self._point, wanted)
@@ -103,7 +104,9 @@ class Stepper:
         round. With `rows`, the gradient has only those, and the reply has `next_rows` or the same.
         A worker that others have left behind gets Aborted, and can then ask again at once.
         """
-        return self._step(*self._compose(gradient, value, learning_rate, weight, rows, next_rows))
+        return self._step(
+            *self._build_step(gradient, value, learning_rate, weight, rows, next_rows)
+        )
 
     def tell_failed(self) -> Progress:
         """Says that the objective is undefined at this trial point, so the search steps back."""
@@ -116,7 +119,9 @@ class Stepper:
 
     def refresh(self) -> None:
         """Catches up with steps and updates that were made elsewhere."""
-        self._fetch([] if self.row_size else None)  # A table may be far too large to read unasked.
+        self._fetch_query(
+            [] if self.row_size else None
+        )  # A table may be far too large to read unasked.
 
     def close(self) -> None:
         """Ends the stream of steps. The session stays on the server, and a step reopens it."""
@@ -130,12 +135,12 @@ class Stepper:
     def _size_of(self, rows: list[int] | None) -> int:
         return self.size if rows is None else len(rows) * self.row_size
 
-    def _fetch(self, rows: list[int] | None) -> None:
+    def _fetch_query(self, rows: list[int] | None) -> None:
         first, point = self._read(step_pb2.POINT_KIND_NEXT, self.dtype, rows)
-        self._arrive(first.progress, first.want, point, rows)
+        self._set_query(first.progress, first.want, point, rows)
         self._sequence = first.next_sequence
 
-    def _arrive(
+    def _set_query(
         self, progress: session_pb2.Progress, want: int, point: Array, rows: list[int] | None
     ) -> None:
         point.flags.writeable = False
@@ -175,7 +180,7 @@ class Stepper:
             **fields,
         )
 
-    def _compose(
+    def _build_step(
         self,
         gradient: ArrayLike,
         value: float | None = None,
@@ -201,9 +206,9 @@ class Stepper:
         for field, named in (("rows", rows), ("next_rows", next_rows)):
             if named is not None:
                 getattr(request, field).MergeFrom(step_pb2.Rows(indices=_row_list(named)))
-        return request, array.astype(self.dtype, copy=False) if self._narrows else array
+        return request, array.astype(self.dtype, copy=False) if self._casts_gradients else array
 
-    def _take(
+    def _accept_reply(
         self,
         request: step_pb2.StepRequest,
         reply: step_pb2.StepResponse,
@@ -211,7 +216,7 @@ class Stepper:
     ) -> None:
         field = next((name for name in ("next_rows", "rows") if request.HasField(name)), None)
         rows = None if field is None else list(getattr(request, field).indices)
-        self._arrive(
+        self._set_query(
             reply.progress,
             reply.next.want,
             _chunks.join(raws, self.dtype, self._size_of(rows)),
@@ -232,10 +237,12 @@ class Stepper:
                     yield raw
 
             try:
-                stream.send(_frames.encode(request, gradient))
+                stream.send(request, gradient)
                 reply, raw = stream.receive()
-                self._take(request, reply, raws(reply, raw))
-            except BaseException:  # Ctrl-C too: the reply must not be taken for the next step's.
+                self._accept_reply(request, reply, raws(reply, raw))
+            except BaseException:
+                # This covers Ctrl-C too. The stream is closed so that a late reply is not taken
+                # for that of the next step.
                 self.close()
                 raise
 

@@ -8,7 +8,7 @@ import torch
 from gradus import _spec
 from gradus._chunks import Array
 from gradus._errors import FailedPrecondition, InvalidArgument
-from gradus.v1 import method_pb2
+from gradus.v1 import method_pb2, server_info_pb2
 
 Groups = list[dict[str, Any]]
 
@@ -16,7 +16,7 @@ Groups = list[dict[str, Any]]
 _TORCH_NAMES = {"learning_rate": "lr", "epsilon": "eps"}
 
 
-# What a group might hold that means something, to torch or to one of our methods.
+# The keys of a parameter group that mean something to torch or to one of our methods.
 _SETTINGS = {
     *(
         "maximize",
@@ -27,7 +27,7 @@ _SETTINGS = {
         "initial_accumulator_value",
         "decoupled_weight_decay",
     ),
-    *_spec.PATHS,
+    *_spec.SETTINGS,
     *(
         name
         for method in method_pb2.Method.DESCRIPTOR.fields
@@ -66,14 +66,17 @@ def checked_group(
     return {"params": group["params"]} | to_torch(from_torch(defaults) | given)
 
 
-def settings_of(groups: Groups, names: list[str]) -> tuple[dict[str, Any], list[float] | None]:
-    """The session's settings as the groups have them now, and the rates that ride with each step.
+def settings_of(
+    groups: Groups, method: server_info_pb2.MethodInfo
+) -> tuple[dict[str, Any], list[float] | None]:
+    """The session's settings as the groups have them now, and the rates to send with each step.
 
-    `names` are the method's hyperparameters. Groups may differ in lr, weight_decay and frozen.
+    Groups may differ in lr, weight_decay and frozen.
     """
+    names = [row.name for row in method.hyperparameters]
     each = [from_torch({k: v for k, v in group.items() if k != "params"}) for group in groups]
     shared = {name: each[0][name] for name in names if name in each[0]}
-    if "learning_rate" not in names:  # A line search, which has no groups.
+    if not method.element_wise:  # Only element-wise rules take groups.
         if len(groups) > 1 or any(each[0].get(name) for name in ("weight_decay", "frozen")):
             raise InvalidArgument(
                 "a line-search method takes one parameter group, with no weight_decay"
@@ -84,7 +87,8 @@ def settings_of(groups: Groups, names: list[str]) -> tuple[dict[str, Any], list[
             raise InvalidArgument(f"the groups differ in {name}; only lr and weight_decay may")
 
     rates = [float(group["learning_rate"]) for group in each]
-    adapts = "hyper_learning_rate" in names  # Then there is one rate, and the groups scale it.
+    # A rule that adapts its rate has only one, and each group gets a share of it.
+    adapts = method.adapts_rate
     shared["groups"] = [
         {
             "size": sum(parameter.numel() for parameter in group["params"]),
@@ -129,6 +133,7 @@ def gradient(groups: Groups) -> Array:
 
 
 def _pieces(groups: Groups, vector: Array) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Each parameter, with its part of `vector` in its own shape and type."""
     whole, begin = torch.tensor(vector).reshape(-1), 0
     for parameter in parameters(groups):
         piece = whole[begin : begin + parameter.numel()]

@@ -8,11 +8,11 @@ from typing import Any, overload
 import numpy as np
 import torch
 
-from gradus import _scratch, _spec
+from gradus import _spec
 from gradus import _torch_groups as groups
 from gradus._client import Client
 from gradus._errors import Aborted, AlreadyExists, InvalidArgument
-from gradus._session import Session
+from gradus._session import UNNAMED_TTL, Session, discard
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -42,7 +42,8 @@ class Optimizer(torch.optim.Optimizer):
         self._client = client or Client()
         self._session: Session | None = None
         self._discard: Callable[[], object] = lambda: None
-        self._in_force: dict[str, Any] = {}  # The settings that the server is known to have.
+        # The settings that the server is known to have.
+        self._server_settings: dict[str, Any] = {}
         self._settings = groups.from_torch(settings)
         if self._settings.keys() & {"schedule", "groups"}:
             raise InvalidArgument(
@@ -51,16 +52,18 @@ class Optimizer(torch.optim.Optimizer):
         of_create = ("dtype", "wire_dtype", "ephemeral", "worker")
         _spec.build(method, {name: None for name in self._settings if name not in of_create}, ())
 
-        table = next(m for m in self._client.server_info().methods if m.name == method)
+        self._method_info = self._client._connection.method_info(method)
         values = {
-            h.name: h.default_value for h in table.hyperparameters if h.HasField("default_value")
+            h.name: h.default_value
+            for h in self._method_info.hyperparameters
+            if h.HasField("default_value")
         }
         if "torch_form" in values:
             values["torch_form"] = True
         values |= {name: self._settings.pop(name) for name in self._names if name in self._settings}
         super().__init__(params, groups.to_torch(values))
         if session_id is not None:
-            self._take_point(self.session)
+            self._copy_point_to_parameters(self.session)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self._session is not None:
@@ -75,8 +78,8 @@ class Optimizer(torch.optim.Optimizer):
         if self._session is not None:
             return self._session
         named = self._session_id is not None
-        wanted = groups.settings_of(self.param_groups, self._names)[0]
-        settings = ({} if named else {"ttl": _scratch.TTL}) | self._settings | wanted
+        wanted = groups.settings_of(self.param_groups, self._method_info)[0]
+        settings = ({} if named else {"ttl": UNNAMED_TTL}) | self._settings | wanted
         try:
             session = self._client.create(
                 groups.point(self.param_groups),
@@ -85,12 +88,12 @@ class Optimizer(torch.optim.Optimizer):
                 **settings,
             )
         except AlreadyExists:
-            # Not by `resume`, which wants the same start: a rerun's is another random draw.
+            # `resume` would need the same start, but a rerun draws new random parameters.
             session = self._open(str(self._session_id))
-            self._check_fits(session, "the session")
-            session.update(**self._changeable())
+            self._check_method_and_size(session, "the session")
+            session.update(**self._constructor_settings())
         else:
-            self._in_force = wanted
+            self._server_settings = wanted
         return self._attach(session)
 
     @overload
@@ -105,12 +108,13 @@ class Optimizer(torch.optim.Optimizer):
         session = self.session
         groups.check_unmoved(self.param_groups, session.ask())
 
-        wanted, rates = groups.settings_of(self.param_groups, self._names)
-        if rates is not None:  # A scheduler's rates ride with the step; other changes are updates.
+        wanted, rates = groups.settings_of(self.param_groups, self._method_info)
+        # A scheduler's rates are sent with the step. Any other change is an update.
+        if rates is not None:
             del wanted["learning_rate"]
-        if changed := {k: v for k, v in wanted.items() if self._in_force.get(k) != v}:
+        if changed := {k: v for k, v in wanted.items() if self._server_settings.get(k) != v}:
             session.update(**changed)
-            self._in_force |= changed
+            self._server_settings |= changed
         try:
             session.tell(
                 gradient,
@@ -118,9 +122,10 @@ class Optimizer(torch.optim.Optimizer):
                 learning_rate=rates,
             )
         except Aborted:
-            self._take_point(session)  # A worker that was left behind can go on from here.
+            # A worker that was left behind can go on from the session's present point.
+            self._copy_point_to_parameters(session)
             raise
-        self._take_point(session)
+        self._copy_point_to_parameters(session)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -135,28 +140,28 @@ class Optimizer(torch.optim.Optimizer):
         export = state_dict["gradus"].cpu().numpy().tobytes()
         loaded = self._client.import_session(export, f"loading-{uuid.uuid4().hex}")
         try:
-            self._check_fits(loaded, "the state_dict")
-            loaded.update(**self._changeable())
+            self._check_method_and_size(loaded, "the state_dict")
+            loaded.update(**self._constructor_settings())
             super().load_state_dict({k: v for k, v in state_dict.items() if k != "gradus"})
             self._discard()
             if self._session_id is not None:
                 self.session.delete()
-            ttl = self._settings.get("ttl", _scratch.TTL if self._session_id is None else None)
+            ttl = self._settings.get("ttl", UNNAMED_TTL if self._session_id is None else None)
             copy = loaded.fork(self._session_id, ttl=ttl)
         finally:
-            _scratch.discard(loaded)
-        self._in_force = {}
-        self._take_point(self._attach(self._open(copy.id)))
+            discard(loaded)
+        self._server_settings = {}
+        self._copy_point_to_parameters(self._attach(self._open(copy.id)))
 
     def _open(self, session_id: str) -> Session:
         options = {name: self._settings.get(name) for name in ("worker", "wire_dtype")}
         return self._client.open(session_id, **options)
 
-    def _changeable(self) -> dict[str, Any]:
+    def _constructor_settings(self) -> dict[str, Any]:
         """The constructor's bounds, stop rules and the like, which outrank a saved session's."""
-        return {name: value for name, value in self._settings.items() if name in _spec.PATHS}
+        return {name: value for name, value in self._settings.items() if name in _spec.SETTINGS}
 
-    def _check_fits(self, session: Session, what: str) -> None:
+    def _check_method_and_size(self, session: Session, what: str) -> None:
         size = sum(parameter.numel() for parameter in groups.parameters(self.param_groups))
         if (session.method, session.size) != (self._method, size):
             raise InvalidArgument(
@@ -166,8 +171,8 @@ class Optimizer(torch.optim.Optimizer):
     def _attach(self, session: Session) -> Session:
         self._session = session
         if self._session_id is None:
-            self._discard = weakref.finalize(self, _scratch.discard, session)
+            self._discard = weakref.finalize(self, discard, session)
         return session
 
-    def _take_point(self, session: Session) -> None:
+    def _copy_point_to_parameters(self, session: Session) -> None:
         groups.write(self.param_groups, session.ask() if session.running else session.solution())

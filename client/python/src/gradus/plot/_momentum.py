@@ -10,7 +10,8 @@ from gradus._errors import FailedPrecondition, InvalidArgument
 from gradus._session import Session
 from gradus.v1 import analysis_pb2
 
-# In the order of their numbers. The two regimes that are only lines take a neighbour's colour.
+# The regimes are in the order of their numbers. The two that are only lines on the map take a
+# neighbour's colour.
 _REGIMES = {
     "monotone": (analysis_pb2.REGIME_MONOTONE, "#cfe3f5"),
     "ripples": (analysis_pb2.REGIME_RIPPLES, "#d5efd0"),
@@ -37,7 +38,7 @@ def regimes(
     client = client or Client()
     marks, momentum = _session_modes(session) if session else ({}, 0.0)
     nesterov = session.method == "nesterov" if session else nesterov
-    # On a square-root scale, where the flat modes of real problems can be told from zero.
+    # The scale is a square root, so that the flat modes of real problems can be told from zero.
     products = (
         np.linspace(0, np.sqrt(1.1 * max([2 if nesterov else 4, *marks.values()])), 401)[1:] ** 2
     )

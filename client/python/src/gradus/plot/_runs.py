@@ -8,11 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from gradus import _scratch
 from gradus._chunks import Array
 from gradus._client import Client
 from gradus._errors import InvalidArgument, OutOfRange
-from gradus._session import Session
+from gradus._session import UNNAMED_TTL, Session, discard
 
 Objective = Callable[[Array], tuple[float, ArrayLike]]
 
@@ -24,7 +23,8 @@ def convergence(sessions: Session | Sequence[Session]) -> Figure:
     for index, session in enumerate(runs):
         history = list(session.history())
         fields = {"value": "value", "max|g|": "gradient_norm"}
-        if session.method.endswith("_hd"):
+        info = session._connection.method_info(session.method)
+        if info.element_wise and info.adapts_rate:
             fields["learning rate"] = "learning_rate"
         for title, field in fields.items():
             if known := [entry for entry in history if getattr(entry, field) is not None]:
@@ -52,15 +52,16 @@ def convergence(sessions: Session | Sequence[Session]) -> Figure:
     return figure
 
 
-def _walk(
+def _trace_path(
     client: Client, fun: Objective, start: ArrayLike, method: str, settings: Mapping[str, Any]
 ) -> tuple[Array, str]:
-    session = client.create(start, method, ephemeral=True, ttl=_scratch.TTL, **settings)
+    """Runs a method, and gives its iterates and a phrase for how the run ended."""
+    if client._connection.method_info(method).needs_products:
+        raise InvalidArgument(f"{method} is for quadratics only")
+    session = client.create(start, method, ephemeral=True, ttl=UNNAMED_TTL, **settings)
     try:
         points = [session.solution()]
         while session.running:
-            if session.want == "product":
-                raise InvalidArgument(f"{method} is for quadratics only")
             value, gradient = fun(session.ask().copy())
             try:
                 session.tell(gradient, value)
@@ -69,12 +70,10 @@ def _walk(
                     raise
                 return np.array(points), "diverged"
             points.append(session.solution())
-        arrived = session.progress.state == "converged"
-        return np.array(
-            points
-        ), f"{'' if arrived else 'not there after '}{session.progress.steps} evaluations"
+        prefix = "" if session.progress.state == "converged" else "not there after "
+        return np.array(points), f"{prefix}{session.progress.steps} evaluations"
     finally:
-        _scratch.discard(session)
+        discard(session)
 
 
 def paths(
@@ -95,9 +94,9 @@ def paths(
     client = client or Client()
     stop = {"max_steps": max_steps, "gradient_tolerance": gradient_tolerance}
     with np.errstate(all="ignore"):
-        walks = {m: _walk(client, fun, start, m, stop | dict(s)) for m, s in methods.items()}
+        traces = {m: _trace_path(client, fun, start, m, stop | dict(s)) for m, s in methods.items()}
         # A run that diverged leaves the picture; it must not set the scale.
-        shown = np.vstack([p[:2] if end == "diverged" else p for p, end in walks.values()])
+        shown = np.vstack([p[:2] if end == "diverged" else p for p, end in traces.values()])
         margin = 0.15 * np.ptp(shown, axis=0) + 0.02 * (np.ptp(shown, axis=0).max() or 1)
         xs, ys = np.linspace(shown.min(axis=0) - margin, shown.max(axis=0) + margin, 200).T
         heights = np.ma.masked_invalid([[fun(np.array([x, y]))[0] for x in xs] for y in ys])
@@ -107,7 +106,7 @@ def paths(
     # Levels that enclose set shares of the area suit a function of any scale.
     levels = np.unique(np.quantile(heights.compressed(), np.linspace(0, 1, 16) ** 2))
     axes.contour(xs, ys, heights, levels, colors="0.8", linewidths=0.7, linestyles="solid")
-    for method, (points, end) in walks.items():
+    for method, (points, end) in traces.items():
         marker = "." if len(points) < 100 else ""
         (line,) = axes.plot(*points.T, marker=marker, lw=1.3, label=f"{method}: {end}")
         axes.plot(*points[-1], "o", color=line.get_color(), markeredgecolor="white", zorder=3)
