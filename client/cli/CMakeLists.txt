@@ -1,9 +1,13 @@
-# The files that users write, read apart from the commands so that tests can link them alone.
+# The readers of users' files are a library, so that tests can link them without the commands.
 file(GLOB sources CONFIGURE_DEPENDS formats/*.cc)
 add_library(gradus_formats STATIC ${sources})
 target_link_libraries(gradus_formats PUBLIC gradus_core)
+# Boost.Tokenizer splits CSV. It is only headers, which some packages ship with no CMake config.
+find_path(BOOST_TOKENIZER_DIR boost/tokenizer.hpp REQUIRED)
+target_include_directories(gradus_formats SYSTEM PRIVATE ${BOOST_TOKENIZER_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc demo/*.cc load/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc demo/*.cc load/*.cc options/*.cc
+                                    output/*.cc)
 add_executable(gradus ${sources})
 set_target_properties(gradus PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(gradus PRIVATE gradus_client gradus_formats CLI11::CLI11)

@@ -1,11 +1,12 @@
-#include <grpc/support/log.h>
-
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 #include <sstream>
 
-#include "gradus/client/cli/command.h"
+#include "gradus/client/cli/commands/command.h"
 #include "gradus/client/cli/formats/files.h"
+#include "gradus/client/cli/options/session_options.h"
 
 namespace gradus::cli {
 namespace {
@@ -18,7 +19,7 @@ struct Subcommand {
 
 constexpr std::array kSubcommands = std::to_array<Subcommand>({
     {"demo", "Race the methods on Rosenbrock's valley, or fit a table of your own", Demo},
-    {"methods", "List the methods and their hyperparameters", Methods},
+    {"methods", "List the methods, what each can do, and their hyperparameters", Methods},
     {"create", "Start a session", Create},
     {"list", "List the sessions", List},
     {"show", "Describe a session", Show},
@@ -74,7 +75,7 @@ int ExitCode(const absl::Status& status) {
   }
 }
 
-// The first word that is not in a comment, so a server's file of one token will do.
+// Takes the first word that is not in a comment, so a server's file of one token will do.
 absl::Status ReadToken(const std::string& path, std::string& token) {
   GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   GRADUS_ASSIGN_OR_RETURN(const auto lines, SplitLines(text));
@@ -82,6 +83,18 @@ absl::Status ReadToken(const std::string& path, std::string& token) {
     if (std::istringstream(line) >> token && !token.starts_with('#')) return absl::OkStatus();
   }
   return core::Error(core::kBadRequest, "{} has no token", path);
+}
+
+// gRPC's log would only repeat what the status says. The environment is the one way to turn it off
+// that every release has. gRPC reads the variable when the first channel is made, and it is then
+// removed so that the command of `gradus run` does not inherit it.
+Client ConnectQuietly(const ClientOptions& options) {
+  constexpr const char* kVerbosity = "GRPC_VERBOSITY";
+  if (std::getenv(kVerbosity) != nullptr) return Client(options);
+  setenv(kVerbosity, "NONE", /*replace=*/0);
+  Client client(options);
+  unsetenv(kVerbosity);
+  return client;
 }
 
 int Main(int argc, char** argv) {
@@ -111,6 +124,7 @@ int Main(int argc, char** argv) {
     CLI::App* command = app.add_subcommand(subcommand.name, subcommand.summary);
     actions[command] = subcommand.declare(*command);
   }
+  ReadIntegersInBaseTen(app);
   // CLI11 would hand what follows "--" to the top level, and split a word such as [a,b].
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
   const std::vector<std::string> after_dashes(std::min(dashes + 1, argv + argc), argv + argc);
@@ -125,11 +139,11 @@ int Main(int argc, char** argv) {
   options.on_waiting = [](const absl::Status& why) {
     fmt::print(stderr, "gradus: {}; trying again\n", core::Message(why));
   };
-  gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});  // The status says all that matters.
   absl::Status status =
       token_file.empty() ? absl::OkStatus() : ReadToken(token_file, options.token);
   if (status.ok())
-    status = actions[app.get_subcommands()[0]]({options, Client(options), json, after_dashes});
+    status =
+        actions[app.get_subcommands()[0]]({options, ConnectQuietly(options), json, after_dashes});
   if (std::fflush(stdout) != 0) status.Update(absl::InternalError("cannot write the output"));
   if (!status.ok()) fmt::print(stderr, "gradus: {}\n", core::Message(status));
   return ExitCode(status);

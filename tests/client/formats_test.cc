@@ -46,14 +46,51 @@ TEST(Datasets, ReadAsPeopleSaveThem) {
         "\357\273\277a;b;y\r\n1,5;2;No\r\n;;\r\n3;4;YES\r\n5;6;no\r\n",
         "Trial 7, March,\n\n\"a\",\"b, c\",\"y\"\n\"1.5\", 2 ,no,\n3,4,yes,\n5,6,no,\n",
         "a\tb\ty\n1.5\t2\t0\n3\t4\t1.0\n5\t6\t0.0\n", "a  b y\n1.5  2 0\n3 4 1\n 5 6 0\n",
-        ",a,b,y\n0,1.5,2,0\n1,3,4,1\n2,5,6,0\n", "2019,2020,y\n1.5,2,0\n3,4,1\n5,6,0\n"}) {
+        ",a,b,y\n0,1.5,2,0\n1,3,4,1\n2,5,6,0\n", "2019,2020,y\n1.5,2,0\n3,4,1\n5,6,0\n",
+        "\"a\n(mm)\",\"b \"\"c\"\"\",y\\\n1.5,2,0\n3,4,1\n5,6,0\n",
+        ",,a,b,y\n,,1.5,2,0\n,,3,4,1\n,,5,6,0\n", "a b y\n1,5 2,0 no\n3,0 4,0 yes\n5,0 6,0 no\n"}) {
     const Dataset dataset = Must(ParseDataset(text));
     EXPECT_EQ(dataset.features, (Eigen::MatrixXd{{1.5, 2}, {3, 4}, {5, 6}})) << text;
     EXPECT_EQ(dataset.labels, (std::vector{0, 1, 0})) << text;
   }
 }
 
-TEST(Datasets, FaultsNameTheirPlace) {
+TEST(Datasets, RowNamesFromRAreNotAFeature) {
+  for (const char* text :
+       {"\"a\" \"b\" \"y\"\n\"7\" 1.5 2 0\n\"2\" 3 4 1\n\"40\" 5 6 0\n",
+        "a\tb\ty\n1\t1.5\t2\t0\n2\t3\t4\t1\n3\t5\t6\t0\n",
+        "a b y\n\"Fiat 128\" 1.5 2 0\nValiant 3 4 1\nDuster 5 6 0\n",
+        "\"\";\"a\";\"b\";\"y\"\n\"St. Ann\";1,5;2;0\n\"b\";3;4;1\n\"c\";5;6;0\n"}) {
+    EXPECT_EQ(Must(ParseDataset(text)).features, (Eigen::MatrixXd{{1.5, 2}, {3, 4}, {5, 6}}))
+        << text;
+  }
+}
+
+TEST(Datasets, MissingValueIsNeverSkippedOrTakenForAClass) {
+  for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
+           {"NA,0\n3,1\n5,0\n", "line 1, column 1: \"NA\" is a missing value"},
+           {"NA,NA,no\n3,4,yes\n5,6,no\n", "line 1, column 1"},
+           {"1,2,NA\n3,4,1\n5,6,0\n", "line 1: the label \"NA\""},
+           {"a,y\n1,no\n2,yes\n3,NA\n4,no\n5,yes\n6,no\n", "line 4: the label \"NA\""}}) {
+    EXPECT_TRUE(Refused(ParseDataset(text), kBadInput, words)) << text;
+  }
+}
+
+TEST(Datasets, TableWithTwoReadingsIsRefused) {
+  std::string years = "2019,2020,kind\n";
+  for (int i = 0; i < 5; ++i) years += "1,2,no\n3,4,yes\n";
+  for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
+           {"a b y\n7 1 2 0\n2 3 4 1\n40 5 6 0\n", "line 1 has 3 names for 4 columns"},
+           {"a,b,y\n1,5,2,5,0\n3,5,4,5,1\n", "commas could be decimal points"},
+           {"1,5 no\n2,5 yes\n", "the comma or the space"},
+           {"1,2,no\n3,4,\"yes\n5,6,no\n", "line 2: a quotation mark"},
+           {"1,2,no\n3,4,5\"\n5,6,7\"\n", "line 2: a quotation mark"},
+           {years, "line 1 could be a header"}}) {
+    EXPECT_TRUE(Refused(ParseDataset(text), kBadInput, words)) << text;
+  }
+}
+
+TEST(Datasets, MistakesNameTheirPlace) {
   EXPECT_TRUE(Refused(ParseDataset("a,b,y\n1,2,0\n3,,1\n"), kBadInput, "line 3, column 2"));
   EXPECT_TRUE(Refused(ParseDataset("1,x,0\n3,4,1\n5,6,0\n"), kBadInput, "line 1, column 2"));
   EXPECT_TRUE(Refused(ParseDataset("1,2,0\n3,1\n5,6,1\n"), kBadInput, "line 2 has 2 cells"));

@@ -1,10 +1,12 @@
+// `gradus load`: its options and its report. The test itself is in load/.
+
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
-#include "gradus/client/cli/command.h"
+#include "gradus/client/cli/commands/command.h"
 #include "gradus/client/cli/load/driver.h"
-#include "gradus/client/cli/output.h"
-#include "gradus/client/cli/spec_options.h"
+#include "gradus/client/cli/options/settings.h"
+#include "gradus/client/cli/output/print.h"
 
 namespace gradus::cli {
 namespace {
@@ -20,7 +22,17 @@ struct LoadArguments {
   uint64_t max_errors = 0;
 };
 
-absl::StatusOr<LoadPlan> PlanOf(const LoadArguments& arguments) {
+// A server that reports no capabilities, such as a bare echo of the API, is taken to accept any
+// gradient, as an element-wise rule does.
+absl::StatusOr<bool> IsElementWise(const Client& client, const std::string& method) {
+  const absl::StatusOr<v1::GetServerInfoResponse> info = client.ServerInfo();
+  if (absl::IsUnimplemented(info.status())) return true;
+  GRADUS_RETURN_IF_ERROR(info.status());
+  if (std::ranges::none_of(info->methods(), &v1::MethodInfo::element_wise)) return true;
+  return FindMethodInfo(*info, method).element_wise();
+}
+
+absl::StatusOr<LoadPlan> CompletePlan(const Client& client, const LoadArguments& arguments) {
   constexpr int64_t kMostThreads = 10'000;
   LoadPlan plan = arguments.plan;
   GRADUS_RETURN_IF_ERROR(HyperparametersOf(plan.spec, arguments.method).status());
@@ -28,7 +40,7 @@ absl::StatusOr<LoadPlan> PlanOf(const LoadArguments& arguments) {
   plan.spec.set_data_type(std::min(plan.wire_type, v1::DATA_TYPE_FLOAT32));
   plan.spec.set_ephemeral(arguments.ephemeral);
   plan.spec.set_row_size(arguments.row_size);
-  plan.spec.mutable_ttl()->set_seconds(3600);  // Should this process be killed.
+  plan.spec.mutable_ttl()->set_seconds(3600);  // This removes them if our process is killed.
   if (arguments.mode != "stream")
     plan.mode = arguments.mode == "unary" ? LoadPlan::Mode::kUnary : LoadPlan::Mode::kBatch;
   if (plan.workers > 0) {
@@ -42,16 +54,23 @@ absl::StatusOr<LoadPlan> PlanOf(const LoadArguments& arguments) {
         "streams and workers take a thread each, and the most is {}; use --mode unary or batch",
         kMostThreads);
   }
+  GRADUS_ASSIGN_OR_RETURN(plan.element_wise, IsElementWise(client, MethodName(plan.spec)));
+  if (!plan.element_wise && (plan.workers > 0 || plan.wire_type > v1::DATA_TYPE_FLOAT32)) {
+    return core::Error(core::kBadSetting,
+                       "--workers and the 16-bit types need an element-wise rule");
+  }
   return plan;
 }
 
 void PrintLoad(const Context& context, const LoadPlan& plan, const LoadResult& result) {
-  const Tally& tally = result.tally;
-  const double rate = result.seconds > 0 ? static_cast<double>(tally.steps) / result.seconds : 0;
+  const Stats& stats = result.stats;
+  const double rate = result.seconds > 0 ? static_cast<double>(stats.steps) / result.seconds : 0;
   const int64_t values = plan.rows > 0 ? int64_t{plan.rows} * plan.spec.row_size() : plan.dimension;
-  const int width = 16 >> std::min(plan.wire_type, v1::DATA_TYPE_BFLOAT16);  // 8, 4, 2 and 2 bytes.
+  const int element_bytes = plan.wire_type == v1::DATA_TYPE_FLOAT64   ? 8
+                            : plan.wire_type == v1::DATA_TYPE_FLOAT32 ? 4
+                                                                      : 2;
   const double megabytes =
-      rate * 2e-6 * static_cast<double>(values) * std::max(plan.workers, 1) * width;
+      rate * 2e-6 * static_cast<double>(values) * std::max(plan.workers, 1) * element_bytes;
   const std::vector<std::pair<std::string, double>> shares{
       {"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"p999", 0.999}, {"max", 1}};
   if (context.json) {
@@ -64,34 +83,34 @@ void PrintLoad(const Context& context, const LoadPlan& plan, const LoadResult& r
     fields["steps_per_second"].set_number_value(rate);
     fields["megabytes_per_second"].set_number_value(megabytes);
     for (const auto& [name, share] : shares)
-      fields[name + "_us"].set_number_value(tally.Percentile(share));
-    count(fields, "steps", tally.steps);
-    count(fields, "unsent", tally.unsent);
-    count(fields, "errors", tally.error_count());
+      fields[name + "_us"].set_number_value(stats.Percentile(share));
+    count(fields, "steps", stats.steps);
+    count(fields, "unsent", stats.unsent);
+    count(fields, "errors", stats.error_count());
     auto& errors = *fields["errors_by_status"].mutable_struct_value()->mutable_fields();
-    for (const auto& [status, number] : tally.errors) count(errors, status, number);
+    for (const auto& [status, number] : stats.errors) count(errors, status, number);
     auto& histogram = *fields["calls_up_to_us"].mutable_struct_value()->mutable_fields();
-    for (const auto& [limit, number] : tally.Histogram())
+    for (const auto& [limit, number] : stats.Histogram())
       count(histogram, std::to_string(limit), number);
     PrintJson(report);
     return;
   }
   std::string latency;
   for (const auto& [name, share] : shares)
-    latency += fmt::format("{} {:.0f}  ", name, tally.Percentile(share));
-  Table rows{{"steps", fmt::format("{} in {:.1f} s{}", tally.steps, result.seconds,
+    latency += fmt::format("{} {:.0f}  ", name, stats.Percentile(share));
+  Table rows{{"steps", fmt::format("{} in {:.1f} s{}", stats.steps, result.seconds,
                                    plan.verify ? ", verified" : "")},
              {"throughput",
               fmt::format("{:.1f} steps/s, {:.1f} MB/s of vectors both ways", rate, megabytes)},
              {"latency, us", latency},
-             {"errors", std::to_string(tally.error_count())}};
-  for (const auto& [status, number] : tally.errors)
+             {"errors", std::to_string(stats.error_count())}};
+  for (const auto& [status, number] : stats.errors)
     rows.push_back({"  " + status, std::to_string(number)});
-  if (tally.unsent > 0)
+  if (stats.unsent > 0)
     rows.push_back(
-        {"unsent", fmt::format("{}: the server did not keep up with --rate", tally.unsent)});
+        {"unsent", fmt::format("{}: the server did not keep up with --rate", stats.unsent)});
   PrintTable(rows);
-  const auto bars = tally.Histogram();
+  const auto bars = stats.Histogram();
   uint64_t tallest = 1;
   for (const auto& [limit, number] : bars) tallest = std::max(tallest, number);
   fmt::print("\n");
@@ -144,17 +163,17 @@ Action Load(CLI::App& command) {
                      "Fail if there are more errors than this");
 
   return [=](const Context& context) -> absl::Status {
-    GRADUS_ASSIGN_OR_RETURN(const LoadPlan whole, PlanOf(*arguments));
+    GRADUS_ASSIGN_OR_RETURN(const LoadPlan whole, CompletePlan(context.client, *arguments));
     GRADUS_ASSIGN_OR_RETURN(const LoadResult result, RunLoad(whole, context.options));
     PrintLoad(context, whole, result);
-    const Tally& tally = result.tally;
-    if (tally.error_count() > arguments->max_errors) {
-      return core::Error(kThresholdMissed, "{} errors; the first: {}", tally.error_count(),
-                         tally.first_error);
+    const Stats& stats = result.stats;
+    if (stats.error_count() > arguments->max_errors) {
+      return core::Error(kThresholdMissed, "{} errors; the first: {}", stats.error_count(),
+                         stats.first_error);
     }
-    if (arguments->max_p99 && tally.Percentile(0.99) > *arguments->max_p99) {
+    if (arguments->max_p99 && stats.Percentile(0.99) > *arguments->max_p99) {
       return core::Error(kThresholdMissed, "p99 is {:.0f} us, above --max-p99-us",
-                         tally.Percentile(0.99));
+                         stats.Percentile(0.99));
     }
     return result.interrupted ? absl::CancelledError("interrupted") : absl::OkStatus();
   };

@@ -10,7 +10,7 @@ Logistic::Logistic(const Dataset& dataset)
       classes_(std::ssize(dataset.classes)),
       outputs_(classes_ == 2 ? 1 : classes_) {
   for (Eigen::Index j = 0; j < dataset.features.cols(); ++j) {
-    // From its first entry, so that a constant column becomes exactly zero.
+    // Subtracting the first entry before the mean makes a constant column exactly zero.
     Eigen::ArrayXd column = dataset.features.col(j).array() - dataset.features(0, j);
     column -= column.mean();
     const double deviation = column.matrix().stableNorm() / std::sqrt(column.size());
@@ -27,7 +27,8 @@ Eigen::MatrixXd Logistic::Scores(const Eigen::VectorXd& weights) const {
 
 double Logistic::operator()(const Eigen::VectorXd& weights, Eigen::VectorXd& gradient) const {
   constexpr double kPenalty = 1e-3;
-  Eigen::MatrixXd errors = Scores(weights);  // Becomes probabilities less the one-hot labels.
+  // The loop turns the scores into probabilities, less the one-hot labels.
+  Eigen::MatrixXd errors = Scores(weights);
   double loss = 0;
   for (Eigen::Index i = 0; i < errors.cols(); ++i) {
     auto column = errors.col(i).array();

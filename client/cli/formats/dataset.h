@@ -12,11 +12,12 @@ namespace gradus::cli {
 struct Dataset {
   Eigen::MatrixXd features;          // A row for each example.
   std::vector<int> labels;           // Indices into `classes`.
-  std::vector<std::string> classes;  // Sorted; by value if they are numbers.
+  std::vector<std::string> classes;  // They are sorted, by value if they are numbers.
 };
 
-// A table of numbers with a label in its last column. Titles and a header above it are skipped, as
-// is a first column that the header leaves unnamed, which is how row numbers are saved.
+// Reads a table of numbers with a label in its last column. Titles and a header above it are
+// skipped. So is a first column that the header leaves unnamed, which is how R and pandas save row
+// names. A missing value, or text that could be read in two ways, is an error that names the line.
 absl::StatusOr<Dataset> ParseDataset(std::string_view text);
 
 }  // namespace gradus::cli

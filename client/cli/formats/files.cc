@@ -2,9 +2,11 @@
 
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdio>
 #include <filesystem>
 
@@ -43,15 +45,15 @@ absl::Status WriteFile(const std::string& path, std::string_view bytes) {
   const auto type = std::filesystem::symlink_status(path, unknown).type();
   const bool replace =
       type == std::filesystem::file_type::regular || type == std::filesystem::file_type::not_found;
-  const std::string first = replace ? fmt::format("{}.{}.partial", path, getpid()) : path;
-  FILE* file = std::fopen(first.c_str(), "wbe");
+  const std::string staging = replace ? fmt::format("{}.{}.partial", path, getpid()) : path;
+  FILE* file = std::fopen(staging.c_str(), "wbe");
   if (file == nullptr) return FileFailure("write", path);
   const bool written =
       WriteAll(file, bytes) &&
-      (!replace || (fsync(fileno(file)) == 0 && std::rename(first.c_str(), path.c_str()) == 0));
+      (!replace || (fsync(fileno(file)) == 0 && std::rename(staging.c_str(), path.c_str()) == 0));
   absl::Status status = written ? absl::OkStatus() : FileFailure("write", path);
   std::fclose(file);
-  if (replace && !written) std::remove(first.c_str());
+  if (replace && !written) std::remove(staging.c_str());
   return status;
 }
 
@@ -67,7 +69,7 @@ absl::StatusOr<std::vector<std::string>> SplitLines(std::string_view text) {
   return lines;
 }
 
-absl::Status In(std::string_view place, const absl::Status& status) {
+absl::Status WithContext(std::string_view place, const absl::Status& status) {
   if (status.ok()) return status;
   return {status.code(), fmt::format("{}: {}", place, core::Message(status))};
 }

@@ -1,4 +1,4 @@
-// Whole files, where "-" is standard input or output.
+// Reading and writing whole files, where "-" is standard input or output.
 #pragma once
 
 #include <string>
@@ -11,13 +11,13 @@ namespace gradus::cli {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
-// A regular file is replaced at a stroke, so a failure leaves the old one whole.
+// A regular file is replaced atomically, so a failure leaves the old one whole.
 absl::Status WriteFile(const std::string& path, std::string_view bytes);
 
-// The lines of UTF-8 text with any line ending, less a byte order mark.
+// Splits UTF-8 text at any kind of line ending, and drops a byte order mark.
 absl::StatusOr<std::vector<std::string>> SplitLines(std::string_view text);
 
-// `status`, with `place` in front of its message.
-absl::Status In(std::string_view place, const absl::Status& status);
+// Gives `status` with `place` in front of its message.
+absl::Status WithContext(std::string_view place, const absl::Status& status);
 
 }  // namespace gradus::cli

@@ -2,8 +2,10 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <regex>
 
@@ -31,7 +33,7 @@ std::optional<double> ParseNumber(std::string word) {
 bool CommaMayBeInNumber(const std::string& word) {
   static const std::regex kOneNumber(
       R"([-+]?(\d+,\d+|\d{1,3}(,\d{3})+(\.\d*)?|\d{1,3}(\.\d{3})+,\d+)([eEdD][-+]?\d+)?)");
-  constexpr size_t kLongestNumber = 100;  // Longer words would be hard on the matcher's stack.
+  constexpr size_t kLongestNumber = 100;  // A far longer word overflows std::regex's stack.
   return word.find(',') != std::string::npos && word.size() <= kLongestNumber &&
          std::regex_match(word, kOneNumber);
 }
@@ -79,13 +81,30 @@ absl::StatusOr<Numbers> ParseNumbers(std::string_view text) {
 absl::StatusOr<Eigen::VectorXd> ReadVector(const std::string& path) {
   GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   const absl::StatusOr<Numbers> numbers = ParseNumbers(text);
-  GRADUS_RETURN_IF_ERROR(In(path, numbers.status()));
+  GRADUS_RETURN_IF_ERROR(WithContext(path, numbers.status()));
   if (numbers->values.empty()) return core::Error(core::kWrongLength, "{} holds no numbers", path);
   return Eigen::VectorXd::Map(numbers->values.data(), std::ssize(numbers->values));
 }
 
+absl::StatusOr<TextEvaluation> ParseEvaluation(std::string_view text, Eigen::Index dimension,
+                                               bool has_value) {
+  GRADUS_ASSIGN_OR_RETURN(const Numbers numbers, ParseNumbers(text));
+  const std::vector<double>& values = numbers.values;
+  const bool undefined =
+      std::ranges::any_of(values, [](double value) { return std::isnan(value); });
+  const Eigen::Index first = has_value ? 1 : 0;
+  if (!undefined || values.size() > 1) {
+    GRADUS_RETURN_IF_ERROR(numbers.Expect(first + dimension, has_value
+                                                                 ? "the value, then the gradient"
+                                                                 : "the product, with no value"));
+  }
+  if (undefined) return TextEvaluation{.undefined = true};
+  return TextEvaluation{.value = has_value ? std::optional(values[0]) : std::nullopt,
+                        .gradient = Eigen::VectorXd::Map(values.data() + first, dimension)};
+}
+
 std::string FormatVector(const Eigen::VectorXd& values) {
-  return fmt::format("{}\n", fmt::join(values.begin(), values.end(), "\n"));
+  return fmt::format("{}\n", fmt::join(values.data(), values.data() + values.size(), "\n"));
 }
 
 }  // namespace gradus::cli

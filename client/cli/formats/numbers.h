@@ -11,7 +11,7 @@
 
 namespace gradus::cli {
 
-// One number, in C's notation or Fortran's (1.5D+00, 1.5-100). NaN and infinity count.
+// Reads one number, in C's notation or Fortran's (1.5D+00, 1.5-100). It may be NaN or infinite.
 std::optional<double> ParseNumber(std::string word);
 
 // Whether a word with a comma could be one number: 1,5 or 1,234.5 or 1.234,5.
@@ -19,19 +19,32 @@ bool CommaMayBeInNumber(const std::string& word);
 
 struct Numbers {
   std::vector<double> values;
-  std::vector<size_t> lines;  // Where each was, from 1.
+  std::vector<size_t> lines;  // The line of each value, counted from 1.
 
   // Refuses any other count. `meaning` says what the numbers should have been.
   absl::Status Expect(size_t count, std::string_view meaning) const;
 };
 
-// Separated by white space or semicolons, or by commas where they can be nothing else.
+// Reads numbers that are separated by white space or semicolons. Commas separate them too, except
+// that one which could be part of a number is an error.
 absl::StatusOr<Numbers> ParseNumbers(std::string_view text);
 
-// At least one number, from a file.
+// Reads the numbers in a file, which must have at least one.
 absl::StatusOr<Eigen::VectorXd> ReadVector(const std::string& path);
 
-// One a line, in the fewest digits that read back to the same bits.
+// An evaluation of the objective, as a program has printed it.
+struct TextEvaluation {
+  std::optional<double> value;
+  Eigen::VectorXd gradient;
+  bool undefined = false;  // If this is true, there is no value and no gradient.
+};
+
+// Reads the value, if `has_value`, and then the gradient or the product. A NaN among them, or
+// alone, means that the objective is undefined at the point.
+absl::StatusOr<TextEvaluation> ParseEvaluation(std::string_view text, Eigen::Index dimension,
+                                               bool has_value);
+
+// Writes one number a line, in the fewest digits that read back to the same bits.
 std::string FormatVector(const Eigen::VectorXd& values);
 
 }  // namespace gradus::cli

@@ -1,13 +1,14 @@
 #include "gradus/client/cli/load/driver.h"
 
 #include <absl/synchronization/mutex.h>
+#include <fmt/format.h>
 #include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <future>
 
-#include "gradus/client/cli/load/lane.h"
+#include "gradus/client/cli/load/load_thread.h"
 
 namespace gradus::cli {
 namespace {
@@ -24,114 +25,117 @@ void CatchInterrupts() {
 }
 
 template <class Scalar>
-std::deque<Lane<Scalar>> LayOut(const LoadPlan& plan, const ClientOptions& options,
-                                const Gradients<Scalar>& gradients) {
-  constexpr int kLanesPerConnection = 64;
+std::deque<LoadThread<Scalar>> AssignSessionsToThreads(const LoadPlan& plan,
+                                                       const ClientOptions& options,
+                                                       const FixedGradients<Scalar>& gradients) {
+  constexpr int kThreadsPerConnection = 64;
   const int per_call = plan.mode == LoadPlan::Mode::kBatch ? plan.batch_size : 1;
   const int groups = plan.mode == LoadPlan::Mode::kStream || plan.workers > 0
                          ? plan.sessions
                          : std::clamp(plan.sessions / per_call, 1, plan.concurrency);
   const std::string prefix = fmt::format("load-{:08x}", std::random_device()());
-  std::deque<Lane<Scalar>> lanes;
+  std::deque<LoadThread<Scalar>> threads;
   std::vector<Client> clients;
   for (int group = 0; group < groups; ++group) {
     const auto last_step = std::make_shared<std::atomic<uint64_t>>(UINT64_MAX);
     for (int rank = 0; rank < std::max(plan.workers, 1); ++rank) {
-      if (lanes.size() % kLanesPerConnection == 0) clients.emplace_back(options);
-      Lane<Scalar>& lane = lanes.emplace_back();
-      lane.last_step = last_step;
-      if (plan.workers > 0) lane.worker = rank;
+      if (threads.size() % kThreadsPerConnection == 0) clients.emplace_back(options);
+      LoadThread<Scalar>& thread = threads.emplace_back();
+      thread.last_step = last_step;
+      if (plan.workers > 0) thread.worker = rank;
       for (int i = group; i < plan.sessions; i += groups) {
-        lane.subjects.emplace_back(plan, gradients, clients.back(),
-                                   fmt::format("{}-{}", prefix, i));
+        thread.sessions.emplace_back(plan, gradients, clients.back(),
+                                     fmt::format("{}-{}", prefix, i));
       }
     }
   }
-  return lanes;
+  return threads;
 }
 
-// Runs `work(lane, index)` for all at once, and calls `meanwhile` now and then.
-absl::Status InEveryLane(auto& lanes, auto work, auto meanwhile) {
+// Runs `work(thread, index)` for all the threads at once, and calls `show_progress` twice a second.
+absl::Status RunOnEveryThread(auto& threads, auto work, auto show_progress) {
   std::vector<std::future<absl::Status>> running;
-  running.reserve(lanes.size());
-  for (size_t i = 0; i < lanes.size(); ++i)
-    running.push_back(std::async(std::launch::async, work, std::ref(lanes[i]), i));
+  running.reserve(threads.size());
+  for (size_t i = 0; i < threads.size(); ++i)
+    running.push_back(std::async(std::launch::async, work, std::ref(threads[i]), i));
   absl::Status status;
   for (auto& result : running) {
     while (result.wait_for(std::chrono::milliseconds(500)) == std::future_status::timeout)
-      meanwhile();
+      show_progress();
     status.Update(result.get());
   }
   return status;
 }
 
-void ShowStage(const std::string& text) {
+void ShowActivity(const std::string& text) {
   if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r{}\033[K", text);
 }
 
 template <class Scalar>
-LoadResult Measure(const LoadPlan& plan, std::deque<Lane<Scalar>>& lanes) {
+LoadResult Measure(const LoadPlan& plan, std::deque<LoadThread<Scalar>>& threads) {
   using Seconds = std::chrono::duration<double>;
   const auto after = [start = Clock::now()](double seconds) {
     return start + std::chrono::duration_cast<Clock::duration>(Seconds(seconds));
   };
-  Course course{after(0), after(plan.warmup_seconds), after(plan.warmup_seconds + plan.seconds),
-                interrupted};
-  InEveryLane(
-      lanes,
-      [&](Lane<Scalar>& lane, size_t index) {
-        // The workers of a round keep time together.
-        lane.Run(plan, course,
-                 static_cast<double>(index - lane.worker.value_or(0)) /
-                     static_cast<double>(lanes.size()));
+  Timeline timeline{after(0), after(plan.warmup_seconds), after(plan.warmup_seconds + plan.seconds),
+                    interrupted};
+  RunOnEveryThread(
+      threads,
+      [&](LoadThread<Scalar>& thread, size_t index) {
+        // The workers of a session get the same phase, so that none waits for the others.
+        thread.Run(plan, timeline,
+                   static_cast<double>(index - thread.worker.value_or(0)) /
+                       static_cast<double>(threads.size()));
         return absl::OkStatus();
       },
       [&] {
-        const double elapsed = Seconds(Clock::now() - course.measure_from).count();
-        ShowStage(elapsed < 0 ? "warming up"
-                              : fmt::format("{:.0f} of {} s  {} steps", elapsed, plan.seconds,
-                                            course.steps.load()));
+        const double elapsed = Seconds(Clock::now() - timeline.measure_start).count();
+        ShowActivity(elapsed < 0 ? "warming up"
+                                 : fmt::format("{:.0f} of {} s  {} steps", elapsed, plan.seconds,
+                                               timeline.steps.load()));
       })
       .IgnoreError();
 
-  LoadResult result{.seconds = std::max(0.0, Seconds(Clock::now() - course.measure_from).count()),
-                    .interrupted = interrupted};
-  for (const Lane<Scalar>& lane : lanes) result.tally.Add(lane.tally);
+  LoadResult result{
+      .seconds = std::max(0.0, Seconds(Clock::now() - timeline.measure_start).count()),
+      .interrupted = interrupted};
+  for (const LoadThread<Scalar>& thread : threads) result.stats.Add(thread.stats);
   return result;
 }
 
 template <class Scalar>
 absl::StatusOr<LoadResult> RunTyped(const LoadPlan& plan, const ClientOptions& options) {
-  const Gradients<Scalar> gradients(plan.rows > 0 ? int64_t{plan.rows} * plan.spec.row_size()
-                                                  : plan.dimension);
-  auto lanes = LayOut(plan, options, gradients);
-  const absl::Status started = InEveryLane(
-      lanes,
-      [](Lane<Scalar>& lane, size_t /*index*/) {
-        for (size_t i = 0; i < lane.subjects.size(); ++i) {
+  const FixedGradients<Scalar> gradients(plan.rows > 0 ? int64_t{plan.rows} * plan.spec.row_size()
+                                                       : plan.dimension);
+  auto threads = AssignSessionsToThreads(plan, options, gradients);
+  const absl::Status started = RunOnEveryThread(
+      threads,
+      [](LoadThread<Scalar>& thread, size_t /*index*/) {
+        for (size_t i = 0; i < thread.sessions.size(); ++i) {
           absl::Status status = interrupted ? absl::CancelledError("interrupted")
-                                            : lane.subjects[i].Start(lane.worker);
+                                            : thread.sessions[i].Start(thread.worker);
           if (status.ok()) continue;
-          while (lane.subjects.size() > i + 1) lane.subjects.pop_back();  // They need no deleting.
+          // The later sessions were never created, so they must not be deleted.
+          while (thread.sessions.size() > i + 1) thread.sessions.pop_back();
           return status;
         }
         return absl::OkStatus();
       },
-      [] { ShowStage("creating sessions"); });
+      [] { ShowActivity("creating sessions"); });
 
-  const LoadResult result = started.ok() ? Measure(plan, lanes) : LoadResult();
-  const absl::Status deleted = InEveryLane(
-      lanes,
-      [](Lane<Scalar>& lane, size_t /*index*/) {
-        for (; !lane.subjects.empty(); lane.subjects.pop_back()) {
+  const LoadResult result = started.ok() ? Measure(plan, threads) : LoadResult();
+  const absl::Status deleted = RunOnEveryThread(
+      threads,
+      [](LoadThread<Scalar>& thread, size_t /*index*/) {
+        for (; !thread.sessions.empty(); thread.sessions.pop_back()) {
           const absl::Status status =
-              lane.worker.value_or(0) == 0 ? lane.subjects.back().Delete() : absl::OkStatus();
+              thread.worker.value_or(0) == 0 ? thread.sessions.back().Delete() : absl::OkStatus();
           if (!absl::IsNotFound(status)) GRADUS_RETURN_IF_ERROR(status);
         }
         return absl::OkStatus();
       },
-      [] { ShowStage("deleting sessions"); });
-  ShowStage("");
+      [] { ShowActivity("deleting sessions"); });
+  ShowActivity("");
   GRADUS_RETURN_IF_ERROR(started);
   if (!deleted.ok())
     fmt::print(stderr, "gradus: some sessions are left to their ttl: {}\n", core::Message(deleted));
@@ -142,7 +146,7 @@ absl::StatusOr<LoadResult> RunTyped(const LoadPlan& plan, const ClientOptions& o
 
 absl::StatusOr<LoadResult> RunLoad(const LoadPlan& plan, const ClientOptions& options) {
   CatchInterrupts();
-  // As in the server: keep gRPC's buffers from step to step, and do not trace its locks.
+  // As in the server, malloc keeps gRPC's buffers from step to step, and Abseil traces no locks.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

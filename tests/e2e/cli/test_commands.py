@@ -8,6 +8,8 @@ import pytest
 from harness import CLI, clean_environment
 from sklearn import datasets
 
+from gradus import _spec
+
 
 def test_session_from_creation_to_deletion(server, name):
     server.cli(
@@ -37,6 +39,8 @@ def test_session_from_creation_to_deletion(server, name):
         (["--method", "adam", "--set", "beta1=2"], "[0, 1)"),
         (["--method", "adam", "--max-steps", "-1"], "max-steps"),
         (["--method", "adam", "--ttl", "soon"], "--ttl"),
+        (["--method", "adam", "--set", "stop.max_step=1"], "stop.max_step"),
+        (["--method", "adam", "--set", "method.lion.beta1=0.5"], "cannot choose the method"),
         (["--method", "adam", "--lower", "absent.txt"], "absent.txt"),
     ],
 )
@@ -60,6 +64,51 @@ def test_no_server_gets_one_line_and_exit_code_5():
 def test_methods_lists_defaults(server):
     assert "0.999" in server.cli("methods").stdout
     assert "lbfgs" in [method["name"] for method in server.json("methods")["methods"]]
+
+
+def test_methods_shows_what_each_can_do(server):
+    lines = [" ".join(line.split()) for line in server.cli("methods").stdout.splitlines()]
+    below = {line.split(" ")[0]: lines[index + 1] for index, line in enumerate(lines[:-1])}
+    assert below["adam"] == "takes bounds, takes schedule, takes rows, element wise"
+    assert below["lbfgs"] == "takes bounds, needs values, adapts rate"
+    assert below["cg_linear"] == "adapts rate, needs products"
+
+
+def test_each_scalar_keyword_of_python_is_a_flag(server):
+    flags = server.cli("create", "--help").stdout.split()
+    scalars = _spec.SETTINGS.keys() - {"schedule", "groups", "asynchronous"}
+    assert {"--" + keyword.replace("_", "-") for keyword in scalars} <= set(flags)
+
+
+def test_setting_is_reached_by_flag_keyword_or_path(server, name):
+    flags = "--method adam --dimension 4 --max-norm 2 --workers 3 --round-timeout 90s --ttl 1.5h"
+    paths = ["max_value=4", "workers.rounds.quorum=2", "schedule.cosine.steps=9"]
+    groups = 'groups=[{"size": 1}, {"size": 3, "frozen": true}]'
+    server.cli("create", name, *flags.split(), *(f"--set={each}" for each in [*paths, groups]))
+    spec = server.json("set", name, "--unset", "max_norm", "--value-tolerance", "1e-3")["spec"]
+    assert (spec["clipping"], spec["stop"]) == ({"max_value": 4}, {"value_tolerance": 1e-3})
+    assert spec["workers"] == {"count": 3, "rounds": {"quorum": 2, "timeout": "90s"}}
+    assert spec["ttl"] == "5400s"
+    shown = [" ".join(line.split()) for line in server.cli("show", name).stdout.splitlines()]
+    assert "schedule cosine { steps: 9 }" in shown
+    assert "clipping max_value: 4" in shown
+    assert "group size: 3 frozen: true" in shown
+
+
+def test_integers_are_in_base_ten(server, name):
+    flags = "--method gradient_descent --start - --row-size 01 --workers 011 --max-steps 0100"
+    asynchronous = "--set", "workers.asynchronous={}"
+    start = " ".join(map(str, range(12)))
+    spec = server.json("create", name, *flags.split(), *asynchronous, stdin=start)["spec"]
+    assert (spec["stop"]["max_steps"], spec["workers"]["count"]) == ("100", 11)
+    assert server.cli("solution", name, "--rows", "010,09,00").stdout == "10\n9\n0\n"
+    tell = "tell", name, "--step", "01", "--sequence", 1, "--rows", 0, "--no-value", "--worker"
+    server.cli(*tell, "010", stdin="1")
+    assert "11" in server.cli(*tell, "011", stdin="1", expect=2).stderr
+    assert "base 10" in server.cli("solution", name, "--rows", "0x1", expect=2).stderr
+    assert "negative" in server.cli("solution", name, "--rows=-1", expect=2).stderr
+    created = server.json("create", "--method", "adam", "--dimension", "010", "--ephemeral")
+    assert created["dimension"] == "10"
 
 
 def test_export_import_fork_and_history(server, name, tmp_path):

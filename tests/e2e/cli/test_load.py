@@ -56,3 +56,9 @@ def test_ctrl_c_deletes_the_sessions(own_server):
     load.send_signal(signal.SIGINT)
     assert load.wait(60) == 1
     assert own_server.json("list")["sessions"] == []
+
+
+@pytest.mark.parametrize("flags", ["--workers 2", "--type float16"])
+def test_search_is_refused_what_only_a_rule_can_do(server, flags):
+    done = server.cli(*BRIEF, "--method", "lbfgs", *flags.split(), expect=2)
+    assert "element-wise rule" in done.stderr

@@ -1,0 +1,33 @@
+// Delimited text, split into rows and cells by Boost.Tokenizer.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradus/core/error.h"
+
+namespace gradus::cli {
+
+// The text of one row. It is one line, unless a quoted cell holds a line break.
+struct CsvRecord {
+  size_t line;  // Where it starts, counted from 1.
+  std::string text;
+};
+
+struct CsvRow {
+  size_t line;
+  std::vector<std::string> cells;  // They are unquoted and trimmed, and the last is not empty.
+  bool starts_with_quote = false;
+};
+
+// Gives the records that are not blank. A quotation mark that is never closed is an error.
+absl::StatusOr<std::vector<CsvRecord>> SplitRecords(std::string_view text);
+
+// Gives the rows that have anything in them. A separator of ' ' stands for any run of white space.
+std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separator);
+
+// Whether `separator` splits most of the first records.
+bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator);
+
+}  // namespace gradus::cli

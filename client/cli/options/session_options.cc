@@ -1,0 +1,204 @@
+#include "gradus/client/cli/options/session_options.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "gradus/client/cli/formats/numbers.h"
+#include "gradus/client/cli/options/settings.h"
+#include "gradus/core/run.h"
+
+namespace gradus::cli {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+std::string FlagFor(const Setting& setting) {
+  return "--" + absl::StrReplaceAll(setting.keyword, {{"_", "-"}});
+}
+
+// The comments in a .proto are not compiled in, so a setting that is not listed here is described
+// by its path.
+std::string HelpFor(const Setting& setting) {
+  const std::map<std::string, std::string> help{
+      {"gradient_tolerance", "Stop when max|g| is at most this"},
+      {"value_tolerance", "Stop when the value changes by at most this share"},
+      {"max_steps", "Stop after this many evaluations"},
+      {"ttl", "Delete the session once unused for this long, such as 90s or 48h"},
+      {"max_norm", "Scale each gradient down to this length"},
+      {"max_value", "Clamp each entry of the gradient to this magnitude"},
+      {"workers", "How many clients share the session"},
+      {"quorum", "How many of them are enough once a round has timed out"},
+      {"round_timeout", "How long a round waits for them all"},
+      {"max_staleness", "Workers do not wait, and may be this many steps behind"},
+      {"row_size", "Make the parameters a table with rows of this length"}};
+  const auto found = help.find(setting.keyword);
+  return found != help.end() ? found->second : "Set " + setting.path + "; see session.proto";
+}
+
+std::string TypeNameFor(const FieldDescriptor& field) {
+  switch (field.cpp_type()) {
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+    case FieldDescriptor::CPPTYPE_FLOAT:
+      return "FLOAT";
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return "DURATION";
+    case FieldDescriptor::CPPTYPE_STRING:
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return "TEXT";
+    default:
+      return "INT";
+  }
+}
+
+absl::Status ReadBound(const std::string& number_or_path, v1::Vector& side) {
+  if (const std::optional<double> number = ParseNumber(number_or_path)) {
+    side.add_values(*number);
+    return absl::OkStatus();
+  }
+  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd values, ReadVector(number_or_path));
+  side.mutable_values()->Assign(values.data(), values.data() + values.size());
+  return absl::OkStatus();
+}
+
+// Removes leading zeros, and refuses anything but a sign and decimal digits.
+std::string KeepToBaseTen(std::string& text, bool may_be_negative) {
+  absl::StripAsciiWhitespace(&text);
+  const size_t start = text.starts_with('+') || text.starts_with('-') ? 1 : 0;
+  if (text.size() == start || text.find_first_not_of("0123456789", start) != std::string::npos)
+    return text + " is not a whole number in base 10";
+  if (text.starts_with('-') && !may_be_negative) return text + " is negative";
+  text.erase(start, std::min(text.find_first_not_of('0', start), text.size() - 1) - start);
+  return "";
+}
+
+}  // namespace
+
+void ReadIntegersInBaseTen(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const std::string type = option->get_type_name();
+    const bool is_signed = type.starts_with("INT");
+    if (!is_signed && !type.starts_with("UINT")) continue;
+    option->transform(CLI::Validator(
+        [is_signed](std::string& text) { return KeepToBaseTen(text, is_signed); }, ""));
+  }
+  for (CLI::App* command : app.get_subcommands([](CLI::App* /*any*/) { return true; }))
+    ReadIntegersInBaseTen(*command);
+}
+
+void AddId(CLI::App& command, std::string& id) {
+  command.add_option("id", id, "The session")->required();
+}
+
+void AddRows(CLI::App& command, std::optional<Rows>& rows) {
+  command
+      .add_option_function<Rows>(
+          "--rows", [&rows](const Rows& given) { rows = given; },
+          "Only these rows of the table, such as 3,17")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
+void WorkerOptions::Declare(CLI::App& command) {
+  command.add_option("--worker", rank, "This worker's rank, from 0");
+  command.add_option("--weight", weight, "Its weight in each round's mean");
+}
+
+absl::Status WorkerOptions::Join(Session& session) const {
+  return rank ? session.JoinAs(*rank) : absl::OkStatus();
+}
+
+void SettingOptions::Declare(CLI::App& command, bool can_unset) {
+  // `gradus set ID beta1=0.8` reads better than `gradus set ID --set beta1=0.8`; both work.
+  command
+      .add_option(can_unset ? "settings,--set" : "--set", assignments_,
+                  "name=value, for a hyperparameter or a path such as schedule.warmup_steps; may "
+                  "be repeated")
+      ->allow_extra_args(can_unset);
+  for (const Setting& setting : ScalarSettings()) {
+    const auto keep = [this, &setting](const std::string& text) { scalars_[setting.path] = text; };
+    if (setting.field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+      command.add_flag_function(
+          FlagFor(setting), [keep](int64_t count) { keep(count > 0 ? "true" : "false"); },
+          HelpFor(setting));
+    } else {
+      command.add_option_function<std::string>(FlagFor(setting), keep, HelpFor(setting))
+          ->type_name(TypeNameFor(*setting.field));
+    }
+  }
+  command.add_option("--lower", lower_,
+                     "The lower bound: a number, or a file with one for each parameter");
+  command.add_option("--upper", upper_, "The upper bound, likewise");
+  if (can_unset) {
+    command
+        .add_option("--unset", unset_,
+                    "Return a setting, such as beta1 or max_steps, to its default")
+        ->allow_extra_args(false);
+  }
+}
+
+absl::StatusOr<google::protobuf::FieldMask> SettingOptions::Fill(const std::string& method,
+                                                                 v1::SessionSpec& spec) const {
+  GRADUS_ASSIGN_OR_RETURN(std::vector<std::string> paths, Assign(spec, method, assignments_));
+  for (const Setting& setting : ScalarSettings()) {
+    const auto given = scalars_.find(setting.path);
+    if (given == scalars_.end()) continue;
+    GRADUS_RETURN_IF_ERROR(SetScalar(spec, setting.path, given->second, FlagFor(setting)));
+    paths.push_back(setting.path);
+  }
+  if (lower_) {
+    GRADUS_RETURN_IF_ERROR(ReadBound(*lower_, *spec.mutable_bounds()->mutable_lower()));
+    paths.emplace_back("bounds.lower");
+  }
+  if (upper_) {
+    GRADUS_RETURN_IF_ERROR(ReadBound(*upper_, *spec.mutable_bounds()->mutable_upper()));
+    paths.emplace_back("bounds.upper");
+  }
+  for (const std::string& name : unset_) {
+    GRADUS_ASSIGN_OR_RETURN(paths.emplace_back(), ResolvePath(method, name));
+  }
+  google::protobuf::FieldMask mask;
+  mask.mutable_paths()->Assign(paths.begin(), paths.end());
+  return mask;
+}
+
+void CreationOptions::Declare(CLI::App& command, const std::string& default_method) {
+  CLI::App& group = *command.add_option_group("Session");
+  group_ = &group;
+  method_ = default_method;
+  group.add_option("--method", method_, "One of those that `gradus methods` lists")
+      ->capture_default_str()
+      ->required(default_method.empty());
+  auto* start =
+      group.add_option("--start", start_, "A file with the initial point, or - for standard input");
+  group.add_option("--dimension", dimension_, "Start at zero, in this many parameters")
+      ->check(CLI::Range(int64_t{1}, int64_t{core::kMaxDimension}).description(""))
+      ->excludes(start);
+  group.add_option("--type", type_, "Of the state")
+      ->capture_default_str()
+      ->transform(CLI::IsMember({"float64", "float32"}, CLI::ignore_case));
+  group.add_flag("--ephemeral", ephemeral_, "Keep the session in the server's memory only");
+  settings_.Declare(group, /*can_unset=*/false);
+}
+
+bool CreationOptions::given() const { return group_->count_all() > 0; }
+
+absl::StatusOr<Session> CreationOptions::Create(const Client& client,
+                                                const CreateOptions& options) const {
+  v1::SessionSpec spec;
+  spec.set_data_type(type_ == "float32" ? v1::DATA_TYPE_FLOAT32 : v1::DATA_TYPE_FLOAT64);
+  spec.set_ephemeral(ephemeral_);
+  GRADUS_RETURN_IF_ERROR(settings_.Fill(method_, spec).status());
+  if (dimension_ > 0) return client.CreateAtZero(spec, dimension_, options);
+  if (start_.empty())
+    return core::Error(
+        core::kBadRequest,
+        "say where to start: --start FILE, or --dimension N for zeros. To change a session "
+        "that exists, use `gradus set`");
+  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd start, ReadVector(start_));
+  return client.Create(spec, start, options);
+}
+
+}  // namespace gradus::cli
