@@ -129,11 +129,6 @@ bool ParseAroundPayload(CodedInputStream& in, Path path, Message& message, Exten
   return in.ConsumedEntireMessage() && message.MergeFromString(other_fields);
 }
 
-bool ParseWhole(grpc::ByteBuffer& buffer, Message& message) {
-  grpc::ProtoBufferReader reader(&buffer);
-  return reader.status().ok() && message.ParseFromZeroCopyStream(&reader);
-}
-
 bool ParseLarge(grpc::ByteBuffer& buffer, Path path, Message& message, ReceivedPayload& payload) {
   if (buffer.Length() > INT_MAX || !buffer.Dump(&payload.slices).ok()) return false;
   message.Clear();
@@ -152,32 +147,44 @@ bool ParseLarge(grpc::ByteBuffer& buffer, Path path, Message& message, ReceivedP
   return true;
 }
 
-}  // namespace
-
-grpc::Status ParseFrame(grpc::ByteBuffer& buffer, Path path, Message& message,
-                        ReceivedPayload& payload) {
-  payload.parts.clear();
-  payload.slices.clear();
-  const bool parsed = buffer.Length() < kSmallPayload ? ParseWhole(buffer, message)
-                                                      : ParseLarge(buffer, path, message, payload);
+grpc::Status FinishParsing(bool parsed, grpc::ByteBuffer& buffer) {
   buffer.Clear();
   if (parsed) return grpc::Status::OK;
   return {grpc::StatusCode::INTERNAL, "the message is not valid protobuf"};
 }
 
-grpc::Status SerializeFrame(Message& message, Path path, grpc::Slice payload,
-                            grpc::ByteBuffer& buffer) {
-  if (payload.size() > 0) {
-    const std::array slices{grpc::Slice(EncodePrefix(message, path, payload.size())),
-                            std::move(payload)};
-    grpc::ByteBuffer(slices.data(), slices.size()).Swap(&buffer);
-    return grpc::Status::OK;
-  }
+}  // namespace
+
+grpc::Status Parse(grpc::ByteBuffer& buffer, Message& message) {
+  bool parsed = false;
+  if (grpc::ProtoBufferReader reader(&buffer); reader.status().ok())
+    parsed = message.ParseFromZeroCopyStream(&reader);
+  return FinishParsing(parsed, buffer);
+}
+
+grpc::Status Serialize(const Message& message, grpc::ByteBuffer& buffer) {
   const size_t size = message.ByteSizeLong();
   if (size > INT_MAX) return {grpc::StatusCode::INTERNAL, "the message is too large for protobuf"};
   grpc::Slice whole(size);
   static_cast<void>(message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(whole.begin())));
   grpc::ByteBuffer(&whole, 1).Swap(&buffer);
+  return grpc::Status::OK;
+}
+
+grpc::Status ParseFrame(grpc::ByteBuffer& buffer, Path path, Message& message,
+                        ReceivedPayload& payload) {
+  payload.parts.clear();
+  payload.slices.clear();
+  if (buffer.Length() < kSmallPayload) return Parse(buffer, message);
+  return FinishParsing(ParseLarge(buffer, path, message, payload), buffer);
+}
+
+grpc::Status SerializeFrame(Message& message, Path path, grpc::Slice payload,
+                            grpc::ByteBuffer& buffer) {
+  if (payload.size() == 0) return Serialize(message, buffer);
+  const std::array slices{grpc::Slice(EncodePrefix(message, path, payload.size())),
+                          std::move(payload)};
+  grpc::ByteBuffer(slices.data(), slices.size()).Swap(&buffer);
   return grpc::Status::OK;
 }
 

@@ -34,6 +34,10 @@ struct ReceivedPayload {
   std::vector<std::string_view> parts;  // Empty if the payload was parsed into the message.
 };
 
+// Whole messages, with no payload held apart. Parse empties `buffer`, and Serialize replaces its contents.
+grpc::Status Parse(grpc::ByteBuffer& buffer, google::protobuf::Message& message);
+grpc::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& buffer);
+
 // The two halves of Frame that do not depend on the type of the message.
 grpc::Status ParseFrame(grpc::ByteBuffer& buffer, Path path, google::protobuf::Message& message,
                         ReceivedPayload& payload);

@@ -1,24 +1,30 @@
-# One target for each layer, so that the linker keeps dependencies running one way.
-function(gradus_layer name)
+# Each layer is a library that links only what it needs, so dependencies run one way.
+function(gradus_server_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
   add_library(gradus_${name} STATIC ${sources})
   # Library headers dominate the compile time, so a layer parses them once.
   set_target_properties(gradus_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(gradus_${name} ${ARGN})
+  # In such a build GCC takes each source for a header, and warns of every lambda in a coroutine.
+  target_compile_options(gradus_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
-gradus_layer(store PUBLIC gradus_core PRIVATE SQLite::SQLite3 PostgreSQL::PostgreSQL absl::random_random)
-gradus_layer(session PUBLIC gradus_store PRIVATE spdlog::spdlog absl::random_random)
-gradus_layer(rpc PUBLIC gradus_session gradus_proto
-                 PRIVATE OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)
-find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
-gradus_compile_protos(gradus_rpc ${GRPC_PROTO_DIR}
+gradus_server_layer(async PUBLIC gradus_base Threads::Threads)
+gradus_server_layer(store PUBLIC gradus_base
+                          PRIVATE SQLite3::SQLite3 PostgreSQL::PostgreSQL absl::random_random)
+gradus_server_layer(session PUBLIC gradus_analysis gradus_async gradus_format gradus_store
+                            PRIVATE spdlog::spdlog absl::random_random)
+gradus_server_layer(upgrade PUBLIC gradus_store PRIVATE gradus_session spdlog::spdlog)
+# The searches of release 0.1 must give the bits that they gave then.
+target_compile_options(gradus_upgrade PRIVATE -ffp-contract=off)
+gradus_server_layer(rpc PUBLIC gradus_session gradus_proto
+                        PRIVATE Eigen3::Eigen OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)
+gradus_compile_protos(gradus_rpc ${CMAKE_CURRENT_SOURCE_DIR}/rpc/protocols
                       "grpc/health/v1/health.proto;grpc/reflection/v1alpha/reflection.proto")
-
-find_package(tomlplusplus CONFIG REQUIRED)
-add_executable(gradus-server main.cc flags.cc logging.cc machine.cc)
-target_link_libraries(gradus-server PRIVATE gradus_rpc CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog
-                                            tomlplusplus::tomlplusplus)
 # Descriptors are found by name, and no code refers to that of the services.
 target_link_options(gradus_rpc INTERFACE
                     LINKER:--undefined=descriptor_table_gradus_2fv1_2fservice_2eproto)
+
+add_executable(gradus-server main.cc flags.cc logging.cc machine.cc)
+target_link_libraries(gradus-server PRIVATE gradus_rpc gradus_upgrade CLI11::CLI11
+                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)

@@ -7,6 +7,16 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+// gRPC has logged through Abseil since version 1.65, and through a function of its own before.
+#if __has_include(<absl/log/initialize.h>)
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/log/log_sink.h>
+#include <absl/log/log_sink_registry.h>
+#else
+#include <grpc/support/log.h>
+#endif
+
 namespace gradus::server {
 namespace {
 
@@ -33,6 +43,23 @@ class SafeMessage final : public spdlog::custom_flag_formatter {
   const bool json_;
 };
 
+#if __has_include(<absl/log/initialize.h>)
+void ForwardGrpcLog() {
+  struct Sink final : absl::LogSink {
+    void Send(const absl::LogEntry& entry) override {
+      spdlog::debug("gRPC: {}", entry.text_message());
+    }
+  };
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(new Sink);
+}
+#else
+void ForwardGrpcLog() {
+  gpr_set_log_function([](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
+}
+#endif
+
 }  // namespace
 
 void StartLogging(const std::string& level, bool json) {
@@ -43,6 +70,7 @@ void StartLogging(const std::string& level, bool json) {
   spdlog::set_default_logger(spdlog::stderr_color_mt("gradus"));
   spdlog::set_formatter(std::move(formatter));
   spdlog::set_level(spdlog::level::from_str(level));
+  ForwardGrpcLog();
 }
 
 }  // namespace gradus::server

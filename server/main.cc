@@ -10,40 +10,54 @@
 #include "gradus/server/logging.h"
 #include "gradus/server/machine.h"
 #include "gradus/server/rpc/server.h"
-#include "gradus/server/store/open.h"
+#include "gradus/server/rpc/service.h"
+#include "gradus/server/store/sqlite/folder.h"
+#include "gradus/server/upgrade/upgrade.h"
 
 namespace gradus::server {
 namespace {
 
-// Empty for no path.
+// Gives an empty text for an empty path.
 absl::StatusOr<std::string> ReadSecret(const std::string& path) {
   std::ostringstream text;
   if (path.empty() || text << std::ifstream(path).rdbuf()) return text.str();
   return absl::InvalidArgumentError(fmt::format("{} is missing, empty or unreadable", path));
 }
 
-absl::StatusOr<rpc::Security> ReadSecurity(const Flags& flags) {
-  rpc::Security security;
-  GRADUS_ASSIGN_OR_RETURN(security.certificate, ReadSecret(flags.tls_cert));
-  GRADUS_ASSIGN_OR_RETURN(security.key, ReadSecret(flags.tls_key));
-  GRADUS_ASSIGN_OR_RETURN(security.client_authority, ReadSecret(flags.tls_client_ca));
-  if (flags.token_file.empty()) return security;
-  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadSecret(flags.token_file));
-  absl::StatusOr<rpc::Tokens> tokens = rpc::Tokens::Parse(text);
-  if (!tokens.ok())
-    return absl::InvalidArgumentError(
-        fmt::format("{}: {}", flags.token_file, core::Message(tokens.status())));
-  security.tokens = *std::move(tokens);
-  return security;
+absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
+  // Half of the cores serve the network, and the rest are left for the steps.
+  rpc::Server::Options options{.max_message_bytes = flags.limits.max_message_bytes,
+                               .threads = std::clamp<size_t>(AvailableCores() / 2, 1, 8)};
+  GRADUS_ASSIGN_OR_RETURN(options.certificate, ReadSecret(flags.tls_cert));
+  GRADUS_ASSIGN_OR_RETURN(options.key, ReadSecret(flags.tls_key));
+  GRADUS_ASSIGN_OR_RETURN(options.client_authority, ReadSecret(flags.tls_client_ca));
+  return options;
 }
 
-// Tidies up and reports on health every second, until a signal comes; then drains.
-void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& server,
-               rpc::Server* health, session::SessionTable& sessions, rpc::Metrics& metrics) {
+absl::StatusOr<std::optional<rpc::Tokens>> ReadTokens(const std::string& path) {
+  if (path.empty()) return std::nullopt;
+  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadSecret(path));
+  absl::StatusOr<rpc::Tokens> tokens = rpc::Tokens::Parse(text);
+  if (tokens.ok()) return *std::move(tokens);
+  return absl::InvalidArgumentError(fmt::format("{}: {}", path, core::Message(tokens.status())));
+}
+
+// While the store opens, a signal ends the process at once. An upgrade can be long, and is safe to kill.
+absl::StatusOr<std::unique_ptr<store::Store>> OpenStore(const Flags& flags,
+                                                        const sigset_t& stop_signals) {
+  pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
+  auto store = flags.postgres.empty() ? upgrade::OpenOrUpgradeSqlite(flags.data)
+                                      : upgrade::OpenOrUpgradePostgres(flags.postgres);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  return store;
+}
+
+// Tidies up and reports on health every second until a signal comes, and then drains.
+void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Service& service,
+               session::SessionTable& sessions, rpc::Metrics& metrics) {
   rpc::Metrics::Levels levels{.serving = true};
   const auto report = [&] {
-    server.SetServing(levels.serving);
-    if (health != nullptr) health->SetServing(levels.serving);
+    service.SetServing(levels.serving);
     metrics.Set(levels);
   };
   const timespec second{.tv_sec = 1};
@@ -52,7 +66,7 @@ void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& se
     if (store.ok() && !levels.serving) spdlog::info("the store is in reach again");
     if (!store.ok() && levels.serving) spdlog::error("not serving: {}", core::Message(store));
     levels = {store.ok(), store.ok() ? sessions.Count().value_or(levels.sessions) : levels.sessions,
-              sessions.memory().used(), sessions.transfers().used(), server.open_calls()};
+              sessions.memory().used(), sessions.transfers().used(), service.open_calls()};
     report();
   } while (sigtimedwait(&stop_signals, nullptr, &second) < 0);
 
@@ -64,18 +78,18 @@ void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Server& se
 }
 
 absl::Status Serve(const Flags& flags) {
-  // Blocked before any thread starts, so that only Supervise receives them.
+  // The signals are blocked before any thread starts, so that only Supervise receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);
   sigaddset(&stop_signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   TuneProcess();
-  core::SetExtraThreads(flags.threads - 1);
 
-  GRADUS_ASSIGN_OR_RETURN(const rpc::Security security, ReadSecurity(flags));
+  GRADUS_ASSIGN_OR_RETURN(const rpc::Server::Options options, ServerOptions(flags));
+  GRADUS_ASSIGN_OR_RETURN(std::optional<rpc::Tokens> tokens, ReadTokens(flags.token_file));
   const bool locked =
-      !security.certificate.empty() && (security.tokens || !security.client_authority.empty());
+      !options.certificate.empty() && (tokens || !options.client_authority.empty());
   GRADUS_ASSIGN_OR_RETURN(rpc::Address address,
                           rpc::ClaimAddress(flags.listen, locked || flags.insecure));
   rpc::Metrics metrics;
@@ -86,28 +100,30 @@ absl::Status Serve(const Flags& flags) {
     spdlog::info("metrics at http://{}:{}/metrics", scraped.host, port);
   }
 
-  GRADUS_ASSIGN_OR_RETURN(auto database, flags.postgres.empty()
-                                             ? store::OpenSqlite(flags.data)
-                                             : store::OpenPostgres(flags.postgres));
-  store::Store store(std::move(database));
-  store.on_commit = [&metrics](auto took) { metrics.CountCommit(took); };
-  session::SessionTable sessions(store, flags.limits);
+  GRADUS_ASSIGN_OR_RETURN(const auto store, OpenStore(flags, stop_signals));
+  core::SetThreadCount(flags.threads);
+  session::SessionTable sessions(*store, flags.limits,
+                                 [&metrics](auto took) { metrics.CountCommit(took); });
+  rpc::Service service(sessions, metrics, std::move(tokens));
   GRADUS_ASSIGN_OR_RETURN(auto server,
-                          rpc::Server::Start(std::move(address), security, sessions, metrics));
+                          rpc::Server::Start(std::move(address), options,
+                                             std::bind_front(&rpc::Service::Serve, &service)));
+  // This one has no TLS, for probes that have no certificate.
   std::unique_ptr<rpc::Server> health;
   if (!flags.health.empty()) {
     GRADUS_ASSIGN_OR_RETURN(rpc::Address probed,
                             rpc::ClaimAddress(flags.health, /*public_allowed=*/true));
-    GRADUS_ASSIGN_OR_RETURN(health, rpc::Server::StartHealthOnly(std::move(probed)));
+    GRADUS_ASSIGN_OR_RETURN(
+        health, rpc::Server::Start(std::move(probed), {.max_message_bytes = 1024},
+                                   std::bind_front(&rpc::Service::ServeHealth, &service)));
   }
   spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
                core::SimdTarget(),
-               store.shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
+               store->shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
   spdlog::info("listening on {}", server->address());
 
-  Supervise(flags, stop_signals, *server, health.get(), sessions, metrics);
+  Supervise(flags, stop_signals, service, sessions, metrics);
   server.reset();
-  if (sessions.Count().ok()) sessions.SnapshotAll();  // Or each session would wait for the store.
   spdlog::info("stopped");
   return absl::OkStatus();
 }

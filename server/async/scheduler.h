@@ -41,8 +41,9 @@ class ThreadPool {
  public:
   struct Hop : Suspended {
     ThreadPool& pool;
+    bool needed = true;
 
-    bool await_ready() const noexcept { return current == &pool; }
+    bool await_ready() const noexcept { return !needed || current == &pool; }
     void await_suspend(std::coroutine_handle<> caller) noexcept {
       handle = caller;
       pool.Resume(*this);
@@ -103,6 +104,15 @@ class Scheduler {
   ThreadPool dispatch{2};
   ThreadPool compute;
   ThreadPool io;
+  // Work that no call is waiting for goes here, so that it never stands in the way of a commit.
+  ThreadPool background{2};
+
+  // Enters `compute` if the work ahead passes over so many bytes that it would hold up other calls. A
+  // hop costs about as much as a pass over a tenth of that limit.
+  ThreadPool::Hop ComputeIfLarge(size_t bytes) {
+    constexpr size_t kMostInlineBytes = size_t{4} << 20;
+    return {{}, compute, /*needed=*/bytes > kMostInlineBytes};
+  }
 
  private:
   friend class Signal;

@@ -1,21 +1,18 @@
 #include "gradus/server/rpc/server.h"
 
-#include <grpc/support/log.h>
-#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/grpcpp.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <spdlog/spdlog.h>
 
-#include "gradus/server/rpc/reflection.h"
-#include "gradus/server/rpc/service.h"
+#include <climits>
+
+#include "gradus/server/rpc/stream.h"
 
 namespace gradus::rpc {
 namespace {
 
-void ConfigureTransport(grpc::ServerBuilder& builder, const session::Limits& limits) {
-  // Or two servers would share a port, each with half the calls.
+void ConfigureTransport(grpc::ServerBuilder& builder, const Server::Options& options) {
+  // Otherwise two servers could share a port, each with half the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(limits.max_message_bytes));
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
   // The size limit is not applied while a message is inflated.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
@@ -26,9 +23,12 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const session::Limits& lim
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+  // Newer gRPC drops calls when more than a thousand wait to be accepted. The service has its own limit.
+  builder.AddChannelArgument("grpc.server.max_pending_requests", INT_MAX);
+  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit", INT_MAX);
 }
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const Security& security) {
+std::shared_ptr<grpc::ServerCredentials> Credentials(const Server::Options& security) {
   if (security.certificate.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options(
       security.client_authority.empty()
@@ -39,84 +39,66 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const Security& security) {
   return grpc::SslServerCredentials(options);
 }
 
-struct Services {
-  Gate gate;
-  OptimizerService optimizer{gate};
-  AnalysisService analysis{gate};
-  ReflectionService reflection{gate};
-};
-
-class GrpcServer final : public Server {
- public:
-  // Without `services`, there is only health.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Security& security,
-                                                       const session::Limits& limits,
-                                                       std::unique_ptr<Services> services) {
-    gpr_set_log_function(
-        [](gpr_log_func_args* entry) { spdlog::debug("gRPC: {}", entry->message); });
-    grpc::EnableDefaultHealthCheckService(true);
-    auto self = std::make_unique<GrpcServer>();
-    self->address_ = std::move(address);
-    self->services_ = std::move(services);
-
-    grpc::ServerBuilder builder;
-    ConfigureTransport(builder, limits);
-    int port = 0;
-    builder.AddListeningPort(self->address(), Credentials(security), &port);
-    if (Services* all = self->services_.get()) {
-      builder.RegisterService(&all->optimizer)
-          .RegisterService(&all->analysis)
-          .RegisterService(&all->reflection);
-    } else {
-      builder.RegisterCallbackGenericService(&self->unimplemented_);
-    }
-    self->server_ = builder.BuildAndStart();
-    if (!self->server_) {
-      return absl::UnavailableError(
-          fmt::format("cannot listen on {}{}; --log-level debug shows why", self->address(),
-                      security.certificate.empty() ? "" : " with this certificate and key"));
-    }
-    if (self->address_.port) self->address_.port = port;
-    for (const char* name :
-         {v1::OptimizerService::service_full_name(), v1::AnalysisService::service_full_name()}) {
-      self->server_->GetHealthCheckService()->SetServingStatus(name, true);
-    }
-    return self;
-  }
-
-  ~GrpcServer() override {
-    if (!server_) return;
-    server_->GetHealthCheckService()->Shutdown();
-    // Idle streams never end by themselves. Cutting one is safe: its client sends the step again.
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
-  }
-
-  std::string address() const override { return address_.ToString(); }
-  size_t open_calls() const override { return services_ ? services_->gate.open_calls() : 0; }
-  void SetServing(bool serving) override {
-    if (std::exchange(serving_, serving) != serving)
-      server_->GetHealthCheckService()->SetServingStatus(serving);
-  }
-
- private:
-  Address address_;
-  std::unique_ptr<Services> services_;
-  grpc::CallbackGenericService unimplemented_;  // gRPC will not start with no service at all.
-  bool serving_ = true;
-  std::unique_ptr<grpc::Server> server_;
-};
+void Poll(grpc::ServerCompletionQueue& queue) {
+  void* tag = nullptr;
+  for (bool ok = false; queue.Next(&tag, &ok);) static_cast<Completion*>(tag)->OnComplete(ok);
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Security& security,
-                                                      session::SessionTable& sessions,
-                                                      Metrics& metrics) {
-  std::unique_ptr<Services> services(new Services{{sessions, metrics, security.tokens}});
-  return GrpcServer::Start(std::move(address), security, sessions.limits(), std::move(services));
+Server::Server(Address address, Handler handler)
+    : address_(std::move(address)),
+      handler_(std::move(handler)),
+      service_(std::make_unique<grpc::AsyncGenericService>()) {}
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Options& options,
+                                                      Handler handler) {
+  std::unique_ptr<Server> self(new Server(std::move(address), std::move(handler)));
+  grpc::ServerBuilder builder;
+  ConfigureTransport(builder, options);
+  int port = 0;
+  builder.AddListeningPort(self->address(), Credentials(options), &port);
+  builder.RegisterAsyncGenericService(self->service_.get());
+  for (size_t i = 0; i < options.threads; ++i) self->queues_.push_back(builder.AddCompletionQueue());
+  self->server_ = builder.BuildAndStart();
+  for (const auto& queue : self->queues_) self->threads_.emplace_back(Poll, std::ref(*queue));
+  if (!self->server_) {
+    return absl::UnavailableError(
+        fmt::format("cannot listen on {}{}; --log-level debug shows why", self->address(),
+                    options.certificate.empty() ? "" : " with this certificate and key"));
+  }
+  if (self->address_.port) self->address_.port = port;
+  for (const auto& queue : self->queues_) self->calls_.Spawn(self->AcceptCalls(*queue));
+  return self;
 }
 
-absl::StatusOr<std::unique_ptr<Server>> Server::StartHealthOnly(Address address) {
-  return GrpcServer::Start(std::move(address), {}, {.max_message_bytes = 1024}, nullptr);
+Server::~Server() {
+  // Idle streams never end by themselves. Cutting one is safe, since its client sends the step again.
+  if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
+  calls_.Wait();
+  for (const auto& queue : queues_) queue->Shutdown();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+// gRPC ends the process when one of its own small allocations fails. These two do the same, because
+// the server would otherwise stop accepting calls, or free one that gRPC is still using.
+async::Task<absl::Status> Server::AcceptCalls(grpc::ServerCompletionQueue& queue) try {
+  while (true) {
+    auto stream = std::make_unique<Stream>();
+    const bool accepted = co_await stream->Accept(*service_, queue);
+    if (!accepted) co_return absl::OkStatus();
+    calls_.Spawn(Serve(std::move(stream)));
+  }
+} catch (const std::bad_alloc&) {
+  std::terminate();
+}
+
+async::Task<absl::Status> Server::Serve(std::unique_ptr<Stream> stream) try {
+  const absl::Status status = co_await handler_(*stream);
+  co_await stream->Finish(status);
+  co_return status;
+} catch (const std::bad_alloc&) {
+  std::terminate();
 }
 
 }  // namespace gradus::rpc

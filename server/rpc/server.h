@@ -1,39 +1,60 @@
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
+#include <thread>
+#include <vector>
 
-#include "gradus/server/rpc/address.h"
-#include "gradus/server/rpc/metrics.h"
-#include "gradus/server/rpc/tokens.h"
-#include "gradus/server/session/session_table.h"
+#include "gradus/server/async/scheduler.h"
+#include "gradus/server/rpc/security/address.h"
+
+namespace grpc {
+class AsyncGenericService;
+class Server;
+class ServerCompletionQueue;
+}  // namespace grpc
 
 namespace gradus::rpc {
 
-// Certificates and keys are PEM text.
-struct Security {
-  std::string certificate;  // Empty: no TLS.
-  std::string key;
-  std::string client_authority;  // If set, clients need a certificate that it signed.
-  std::optional<Tokens> tokens;
-};
+class Stream;
 
-// The gRPC server, with health and reflection. Destroying it stops it and waits for its handlers.
+// The transport: it listens, and hands each call to `handler`. Its few threads do all of the network's
+// work, however many calls are open. Destroying it stops it, and waits for the handlers.
 class Server {
  public:
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Security& security,
-                                                       session::SessionTable& sessions,
-                                                       Metrics& metrics);
-  // One that answers only health checks, without TLS, for probes that have no certificate.
-  static absl::StatusOr<std::unique_ptr<Server>> StartHealthOnly(Address address);
-  virtual ~Server() = default;
+  using Handler = std::function<async::Task<absl::Status>(Stream&)>;
 
-  // With the port that was chosen, if 0 was asked for.
-  virtual std::string address() const = 0;
-  virtual size_t open_calls() const = 0;
-  // What health checks are told.
-  virtual void SetServing(bool serving) = 0;
+  struct Options {
+    // These three are PEM text. Without a certificate there is no TLS. With an authority, clients need a
+    // certificate that it has signed.
+    std::string certificate;
+    std::string key;
+    std::string client_authority;
+
+    size_t max_message_bytes = size_t{4} << 20;
+    size_t threads = 1;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Options& options,
+                                                       Handler handler);
+  ~Server();
+
+  // It has the port that was chosen, if 0 was asked for.
+  std::string address() const { return address_.ToString(); }
+
+ private:
+  Server(Address address, Handler handler);
+  async::Task<absl::Status> AcceptCalls(grpc::ServerCompletionQueue& queue);
+  async::Task<absl::Status> Serve(std::unique_ptr<Stream> stream);
+
+  Address address_;
+  const Handler handler_;
+  const std::unique_ptr<grpc::AsyncGenericService> service_;
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::unique_ptr<grpc::Server> server_;
+  async::TaskGroup calls_;
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace gradus::rpc

@@ -3,6 +3,7 @@
 #include <absl/random/random.h>
 
 #include "gradus/core/base/digest.h"
+#include "gradus/core/format/snapshot.h"
 
 namespace gradus::session {
 namespace {
@@ -16,7 +17,7 @@ absl::StatusOr<Handle> FindPlace(SessionTable& table, const NewSession& name) {
                        name.request_id.size(), kLongestRequestId);
   }
   if (!name.id.empty()) return table.Find({name.tenant, name.id});
-  // From the request id where there is one, so that a retry comes to the same place.
+  // The id comes from the request id where there is one, so that a retry comes to the same place.
   const uint64_t number =
       name.request_id.empty() ? absl::BitGen()() : core::Digest(name.request_id);
   return table.Find({name.tenant, fmt::format("s-{:016x}", number)});
@@ -36,107 +37,102 @@ absl::Status CheckRoomForOneMore(SessionTable& table) {
                      "the server has {} sessions, which is its limit (--max-sessions)", count);
 }
 
-bool IsRepeat(const NewSession& name, const Ledger& existing) {
+bool IsRepeat(const NewSession& name, const SessionState& existing) {
   return !name.request_id.empty() && name.request_id == existing.request_id();
 }
 
-absl::Status Taken(const Ledger& existing, std::string_view more = "") {
+absl::Status Taken(const SessionState& existing, std::string_view more = "") {
   return core::Error(store::kIdTaken, "session {} already exists{}",
-                     core::Quote(existing.Describe().id), more);
+                     core::Quote(existing.id()), more);
 }
 
-absl::StatusOr<Handle> KeepCopy(SessionTable& table, const NewSession& name, const Ledger& ledger) {
-  GRADUS_RETURN_IF_ERROR(CheckDimension(table.limits(), ledger.run().dimension()));
-  GRADUS_ASSIGN_OR_RETURN(Handle session, FindPlace(table, name));
-  const auto make = [&]() -> absl::StatusOr<Ledger> {
+Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState& state) {
+  GRADUS_CO_RETURN_IF_ERROR(CheckDimension(table.limits(), state.run().dimension()));
+  GRADUS_CO_ASSIGN_OR_RETURN(Handle session, FindPlace(table, name));
+  const auto make = [&]() -> absl::StatusOr<SessionState> {
     GRADUS_RETURN_IF_ERROR(CheckRoomForOneMore(table));
-    return ledger;
+    return state;
   };
-  const auto accept = [&](const Ledger& existing) {
+  const auto accept = [&](const SessionState& existing) {
     return IsRepeat(name, existing) ? absl::OkStatus() : Taken(existing);
   };
-  GRADUS_RETURN_IF_ERROR(session->Create(name.request_id, ledger.footprint(), make, accept));
-  return session;
+  GRADUS_CO_RETURN_IF_ERROR(
+      co_await session->Create(name.request_id, state.footprint(), make, accept));
+  co_return std::move(session);
+}
+
+core::Vector StartOf(const Creation& creation, const core::Spec& spec) {
+  return creation.start.empty() ? core::Vector::Filled(spec.data_type, creation.dimension, 0)
+                                : creation.start;
+}
+
+absl::Status CheckResumable(const SessionState& existing, const Creation& creation,
+                            const core::Spec& spec) {
+  if (!creation.resume && !IsRepeat(creation.name, existing))
+    return Taken(existing, "; resume it, delete it or choose another id");
+  // No memory is reserved here, so nothing larger than what exists may be built for the comparison.
+  const size_t dimension = existing.run().dimension();
+  const std::string difference =
+      creation.dimension == dimension
+          ? existing.origin().Difference(Origin(creation.settings, spec, StartOf(creation, spec)))
+          : fmt::format("it was created with dimension {}, and this request has {}", dimension,
+                        creation.dimension);
+  if (difference.empty()) return absl::OkStatus();
+  return Taken(existing, " and cannot be resumed: " + difference);
 }
 
 }  // namespace
 
-absl::StatusOr<Handle> Create(SessionTable& table, const Creation& creation) {
+Created Create(SessionTable& table, const Creation& creation) {
   const Settings& settings = creation.settings;
-  if (creation.resume && creation.name.id.empty()) {
-    return core::Error(core::kBadRequest, "resume needs a session_id to find the session by");
-  }
-  GRADUS_RETURN_IF_ERROR(CheckDimension(table.limits(), creation.dimension));
+  if (creation.resume && creation.name.id.empty())
+    co_return core::Error(core::kBadRequest, "resume needs a session_id to find the session by");
+  GRADUS_CO_RETURN_IF_ERROR(CheckDimension(table.limits(), creation.dimension));
+  GRADUS_CO_ASSIGN_OR_RETURN(const core::Spec spec,
+                             core::Resolve(settings.spec, creation.dimension));
+  GRADUS_CO_RETURN_IF_ERROR(CheckPolicy(settings.policy, spec));
+  GRADUS_CO_ASSIGN_OR_RETURN(Handle session, FindPlace(table, creation.name));
 
-  GRADUS_ASSIGN_OR_RETURN(const core::Spec spec, core::Resolve(settings.spec, creation.dimension));
-  GRADUS_RETURN_IF_ERROR(Check(settings.policy, spec));
-  GRADUS_ASSIGN_OR_RETURN(Handle session, FindPlace(table, creation.name));
-
-  // Not before it is known to fit.
-  const auto start = [&] {
-    return creation.start.empty() ? core::Vector::Filled(spec.data_type, creation.dimension, 0)
-                                  : creation.start;
-  };
-  const auto make = [&]() -> absl::StatusOr<Ledger> {
+  const auto make = [&]() -> absl::StatusOr<SessionState> {
     GRADUS_RETURN_IF_ERROR(CheckRoomForOneMore(table));
-    const core::Vector point = start();
-    GRADUS_ASSIGN_OR_RETURN(core::Run run, core::Run::Start(spec, point));
-    return Ledger(std::move(run), settings.policy, Origin(settings, spec, point));
+    const core::Vector start = StartOf(creation, spec);
+    GRADUS_ASSIGN_OR_RETURN(core::Run run, core::Run::Start(spec, start));
+    return SessionState(std::move(run), settings.policy, Origin(settings, spec, start));
   };
-  bool new_stop_rules = false;
-  const auto accept = [&](const Ledger& existing) {
-    if (!creation.resume && !IsRepeat(creation.name, existing)) {
-      return Taken(existing, "; resume it, delete it or choose another id");
-    }
-    // No memory is reserved here, so nothing larger than what exists may be built to compare.
-    const size_t dimension = existing.run().dimension();
-    const std::string difference =
-        creation.dimension == dimension
-            ? existing.origin().Difference(Origin(settings, spec, start()))
-            : fmt::format("it was created with dimension {}, and this request has {}", dimension,
-                          creation.dimension);
-    if (!difference.empty()) return Taken(existing, " and cannot be resumed: " + difference);
-    new_stop_rules =
+  bool has_new_stop_rules = false;
+  const auto accept = [&](const SessionState& existing) {
+    has_new_stop_rules =
         spec.stop != existing.origin().stop() && spec.stop != existing.run().spec().stop;
-    return absl::OkStatus();
+    return CheckResumable(existing, creation, spec);
   };
-  GRADUS_RETURN_IF_ERROR(session->Create(creation.name.request_id,
-                                         core::PeakBytes(spec, creation.dimension), make, accept));
+  const size_t bytes = core::PeakBytes(spec, creation.dimension);
+  GRADUS_CO_RETURN_IF_ERROR(co_await session->Create(creation.name.request_id, bytes, make, accept));
 
-  if (new_stop_rules) {
-    GRADUS_RETURN_IF_ERROR(session
-                               ->Update("",
-                                        [&](Settings edited) {
-                                          edited.spec.stop = spec.stop;
-                                          return edited;
-                                        })
-                               .status());
+  if (has_new_stop_rules) {
+    const auto edit = [&](Settings edited) {
+      edited.spec.stop = spec.stop;
+      return edited;
+    };
+    const absl::StatusOr<v1::Session> updated = co_await session->Update("", edit);
+    GRADUS_CO_RETURN_IF_ERROR(updated.status());
   }
-  return session;
+  co_return std::move(session);
 }
 
-absl::StatusOr<Handle> Fork(SessionTable& table, Session& parent, const NewSession& name,
-                            Edit edit) {
-  GRADUS_ASSIGN_OR_RETURN(Ledger copy,
-                          parent.View("", [](const Ledger& ledger) { return ledger; }));
-  GRADUS_ASSIGN_OR_RETURN(const Settings settings, edit(copy.settings()));
-  GRADUS_ASSIGN_OR_RETURN(PendingUpdate update, copy.PrepareUpdate(settings));
+Created Fork(SessionTable& table, Session& parent, const NewSession& name, Edit edit) {
+  GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy, co_await parent.Copy());
+  co_await table.scheduler().ComputeIfLarge(copy.footprint());
+  GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(copy.settings()));
+  GRADUS_CO_ASSIGN_OR_RETURN(Pending update, copy.PrepareUpdate(settings));
   copy.Apply(std::move(update), Now());
-  return KeepCopy(table, name, copy);
+  co_return co_await KeepCopy(table, name, copy);
 }
 
-absl::StatusOr<Handle> Import(SessionTable& table, const NewSession& name,
-                              const core::Reader::Source& source) {
-  MemoryBudget::Share upload(table.transfers());
-  size_t received = 0;
-  core::Reader reader([&]() -> absl::StatusOr<std::string> {
-    GRADUS_ASSIGN_OR_RETURN(std::string piece, source());
-    GRADUS_RETURN_IF_ERROR(upload.Reserve(received += piece.size()));
-    return piece;
-  });
-  GRADUS_ASSIGN_OR_RETURN(const Ledger ledger, Ledger::Load(reader));
-
-  return KeepCopy(table, name, ledger);
+Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source) {
+  co_await table.scheduler().compute.Enter();
+  GRADUS_CO_ASSIGN_OR_RETURN(const format::Decoder decoder, format::ReadExport(source));
+  GRADUS_CO_ASSIGN_OR_RETURN(const SessionState state, SessionState::Read(decoder));
+  co_return co_await KeepCopy(table, name, state);
 }
 
 }  // namespace gradus::session

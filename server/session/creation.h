@@ -1,8 +1,5 @@
-// The three ways in which a session comes to be. Each is harmless to repeat with the same request
-// id.
+// The three ways in which a session comes to be. Each is harmless to repeat with the same request id.
 #pragma once
-
-#include <string>
 
 #include "gradus/server/session/session_table.h"
 
@@ -10,24 +7,23 @@ namespace gradus::session {
 
 struct NewSession {
   std::string tenant;
-  std::string id;  // Empty: pick one.
+  std::string id;  // If it is empty, the server picks one.
   std::string request_id;
 };
 
 struct Creation {
   NewSession name;
   Settings settings;
-  core::Vector start;  // Empty: zeros.
+  core::Vector start;  // If it is empty, the session starts at zero.
   size_t dimension = 0;
   bool resume = false;
 };
 
-absl::StatusOr<SessionTable::Handle> Create(SessionTable& table, const Creation& creation);
+using Created = async::Task<absl::StatusOr<SessionTable::Handle>>;
 
-absl::StatusOr<SessionTable::Handle> Fork(SessionTable& table, Session& parent,
-                                          const NewSession& name, Edit edit);
-
-absl::StatusOr<SessionTable::Handle> Import(SessionTable& table, const NewSession& name,
-                                            const core::Reader::Source& source);
+Created Create(SessionTable& table, const Creation& creation);
+Created Fork(SessionTable& table, Session& parent, const NewSession& name, Edit edit);
+// `source` gives an export, and must not block.
+Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source);
 
 }  // namespace gradus::session

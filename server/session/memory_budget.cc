@@ -2,37 +2,38 @@
 
 namespace gradus::session {
 
-absl::Status MemoryBudget::Share::Reserve(size_t bytes) {
-  if (bytes <= bytes_) return absl::OkStatus();
+bool MemoryBudget::Share::TryGrow(size_t bytes) {
+  if (bytes <= bytes_) return true;
   const size_t more = bytes - bytes_;
-  bool taken = budget_.TryTake(more);
-  if (!taken && bytes <= budget_.limit_) {
-    // A tenth more than is needed, so that the next request need not search for room again.
-    budget_.make_room_((budget_.limit_ - more) / 10 * 9);
-    taken = budget_.TryTake(more);
-  }
-  if (!taken) {
-    return core::Error(
-        core::kOverLimit,
-        "this needs {} bytes of memory; the server's limit is {} ({}), of which {} are in use",
-        bytes, budget_.limit_, budget_.flag_, budget_.used());
-  }
+  size_t used = budget_.used_;
+  do {
+    if (used + more > budget_.limit_) return false;
+  } while (!budget_.used_.compare_exchange_weak(used, used + more));
   bytes_ = bytes;
-  return absl::OkStatus();
+  return true;
 }
 
-void MemoryBudget::Share::Set(size_t bytes) {
+absl::Status MemoryBudget::Share::Reserve(size_t bytes) {
+  if (TryGrow(bytes)) return absl::OkStatus();
+  return core::Error(
+      core::kOverLimit,
+      "this needs {} bytes of memory; the server's limit is {} ({}), of which {} are in use", bytes,
+      budget_.limit_, budget_.flag_, budget_.used());
+}
+
+async::Task<absl::Status> MemoryBudget::Share::ReserveOrEvict(size_t bytes) {
+  if (!TryGrow(bytes) && bytes <= budget_.limit_) {
+    // A tenth more is freed than is needed, so that the next request need not wait for the evictor.
+    const size_t target = (budget_.limit_ - (bytes - bytes_)) / 10 * 9;
+    GRADUS_CO_RETURN_IF_ERROR(co_await budget_.evictor_(target));
+  }
+  co_return Reserve(bytes);
+}
+
+void MemoryBudget::Share::Set(size_t bytes) noexcept {
   if (bytes == bytes_) return;
-  budget_.used_ += bytes - bytes_;  // Wraps round to a subtraction when the share shrinks.
+  budget_.used_ += bytes - bytes_;  // This wraps round to a subtraction when the share shrinks.
   bytes_ = bytes;
-}
-
-bool MemoryBudget::TryTake(size_t bytes) {
-  size_t used = used_;
-  while (used + bytes <= limit_) {
-    if (used_.compare_exchange_weak(used, used + bytes)) return true;
-  }
-  return false;
 }
 
 }  // namespace gradus::session

@@ -2,17 +2,18 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <condition_variable>
-#include <mutex>
-#include <thread>
+#include <span>
+#include <stop_token>
+#include <vector>
 
-#include "gradus/server/session/replica.h"
-#include "gradus/server/session/round.h"
+#include "gradus/server/async/waiting.h"
+#include "gradus/server/session/persistence/draft.h"
+#include "gradus/server/session/workers/round.h"
 
 namespace gradus::session {
 
 struct StepResult {
-  core::Query next;  // Means nothing once the session has stopped.
+  core::Query next;  // It means nothing once the session has stopped.
   core::Progress progress;
   bool replayed = false;
 };
@@ -20,105 +21,86 @@ struct StepResult {
 // Gives new settings from those in force.
 using Edit = absl::FunctionRef<absl::StatusOr<Settings>(const Settings&)>;
 
-template <class T>
-struct OrStatus {
-  using Type = absl::StatusOr<T>;
-};
-template <class T>
-struct OrStatus<absl::StatusOr<T>> : OrStatus<T> {};
-
-// The place of one name, whether or not a session exists there now. Its lock puts all calls on that
-// name in order, and holds up no others.
+// The place of one name, whether or not a session exists there now. Each call is a command in its
+// queue, which puts the calls on that name in order and holds up no others.
 //
 // Wherever a call takes a `uid`, an empty one matches any session.
 class Session {
  public:
-  struct BatchItem {
-    Session* session;
-    std::string uid;
-    Contribution contribution;
-  };
-
-  Session(store::SessionName name, store::Store& store, MemoryBudget& budget)
-      : replica_(std::move(name), store, budget), round_(budget) {}
-
-  // If the id is free, reserves `bytes` and keeps the ledger that `make` gives. If it is taken,
-  // shows the ledger there to `accept`, which may refuse.
-  absl::Status Create(const std::string& request_id, size_t bytes,
-                      absl::FunctionRef<absl::StatusOr<Ledger>()> make,
-                      absl::FunctionRef<absl::Status(const Ledger&)> accept);
-
-  // In a session with rounds this waits for the other workers, until `cancelled` says not to.
-  absl::StatusOr<StepResult> Step(
-      std::string_view uid, Contribution contribution,
-      absl::FunctionRef<bool()> cancelled = [] { return false; });
-
-  // Steps of sessions without rounds, in order and in one commit.
-  static std::vector<absl::StatusOr<StepResult>> StepAll(std::span<BatchItem> items);
-
-  absl::StatusOr<Info> Update(std::string_view uid, Edit edit);
-  absl::Status Delete(const std::string& uid);
-
-  // What `read` makes of the ledger, under the lock. It may refuse. Copies of vectors may safely
-  // outlive the lock.
-  template <class Read>
-  typename OrStatus<std::invoke_result_t<Read, const Ledger&>>::Type View(std::string_view uid,
-                                                                          Read read) {
-    const Lock lock(mutex_);
-    GRADUS_RETURN_IF_ERROR(replica_.Open(uid));
-    return read(replica_.ledger());
-  }
-
-  // Returns when the revision is no longer `revision`, or after a fraction of a second.
-  void AwaitChange(uint64_t revision);
-
-  // For the table's housekeeping. None of these counts as use.
-  Residence residence() const { return replica_.residence(); }
-  Micros last_used() const { return replica_.last_used(); }
-  std::optional<Info> DescribeIfEphemeral();
-  void DeleteIfExpired(Micros now);
-  void UnloadIfIdle();
-  void Snapshot();
-
- private:
-  // A call that needs memory makes room by unloading idle sessions, while it holds locks of its
-  // own. Trying one of those must simply fail.
-  class Mutex {
+  // The session's state, which stays as it is while this lives. Other commands wait meanwhile, so drop
+  // it before waiting for a client. Copies of the state or of its vectors may outlive it.
+  class View {
    public:
-    void lock() {
-      inner_.lock();
-      holder_ = std::this_thread::get_id();
-    }
-    bool try_lock() {
-      if (holder_ == std::this_thread::get_id() || !inner_.try_lock()) return false;
-      holder_ = std::this_thread::get_id();
-      return true;
-    }
-    void unlock() {
-      holder_ = std::thread::id();
-      inner_.unlock();
-    }
+    View(async::CommandQueue::Turn turn, const SessionState& state)
+        : turn_(std::move(turn)), state_(&state) {}
+    const SessionState& operator*() const { return *state_; }
+    const SessionState* operator->() const { return state_; }
 
    private:
-    std::mutex inner_;
-    std::atomic<std::thread::id> holder_;
+    async::CommandQueue::Turn turn_;
+    const SessionState* state_;
   };
-  using Lock = std::unique_lock<Mutex>;
 
-  // A waiter is not told when its client leaves or another server acts, so it looks this often.
-  static constexpr std::chrono::milliseconds kBetweenLooks{200};
+  Session(store::SessionName name, AsyncStore& store, MemoryBudget& budget)
+      : queue_(store.scheduler()),
+        changed_(store.scheduler()),
+        cache_(std::move(name), store, budget),
+        round_memory_(budget) {}
 
-  // These need the lock held, and the replica open.
-  absl::StatusOr<StepResult> TryStep(Contribution& contribution, std::vector<store::Commit>* batch);
-  absl::StatusOr<StepResult> AwaitRound(Lock& lock, Contribution& contribution,
-                                        absl::FunctionRef<bool()> cancelled);
-  absl::Status Commit(Pending pending);
-  StepResult ResultFor(const Contribution& contribution, bool replayed) const;
+  // If the id is free, this reserves `bytes` and keeps the state that `make` gives; `make` may block. If
+  // the id is taken, it shows the state there to `accept`, which may refuse.
+  async::Task<absl::Status> Create(const std::string& request_id, size_t bytes,
+                                   absl::FunctionRef<absl::StatusOr<SessionState>()> make,
+                                   absl::FunctionRef<absl::Status(const SessionState&)> accept);
 
-  Mutex mutex_;
-  std::condition_variable_any changed_;
-  Replica replica_;
+  // In a session with rounds this waits for the other workers, until `stop` is requested.
+  async::Task<absl::StatusOr<StepResult>> Step(std::string_view uid, Contribution contribution,
+                                               std::stop_token stop = {});
+
+  async::Task<absl::StatusOr<v1::Session>> Update(std::string_view uid, Edit edit);
+  async::Task<absl::Status> Delete(const std::string& uid);
+  async::Task<absl::StatusOr<View>> Read(std::string_view uid);
+  // The copy shares its vectors with the session, which steps on meanwhile.
+  async::Task<absl::StatusOr<SessionState>> Copy();
+  async::Task<absl::StatusOr<v1::Session>> Describe();
+
+  // Waits until the session may no longer be at `revision`, or until `stop` is requested.
+  async::Task<absl::Status> AwaitChange(std::string_view uid, uint64_t revision,
+                                        std::stop_token stop);
+
+  // These are for the table's housekeeping. None counts as use, and the last two do nothing to a session
+  // that is busy.
+  Residence residence() const { return cache_.residence(); }
+  Timestamp last_used() const { return cache_.last_used(); }
+  async::Task<std::optional<v1::Session>> DescribeIfEphemeral();
+  async::Task<absl::Status> DeleteIfExpired(Timestamp now);
+  void UnloadIfIdle();
+
+ private:
+  friend class Batch;
+  using Turn = async::CommandQueue::Turn;
+
+  // All of these need the turn, and an open cache.
+  async::ThreadPool::Hop ComputeIfLarge(const Contribution& contribution) const;
+  // Adds the step to `draft`, and gives true. For a retry of one that has been applied, it gives false.
+  static absl::StatusOr<bool> PrepareStep(Contribution& contribution, Draft& draft);
+  static StepResult ResultFor(const SessionState& state, const Contribution& contribution,
+                              bool replayed);
+  async::Task<absl::StatusOr<StepResult>> StepAlone(Contribution& contribution);
+  async::Task<absl::StatusOr<StepResult>> StepInRound(Turn& turn, Contribution& contribution,
+                                                      std::stop_token stop);
+  async::Task<absl::Status> JoinRound(const Contribution& contribution, const Receipt& receipt);
+  async::Task<absl::Status> CommitAndNotify(Draft& draft);
+  void OnChanged();
+  // Gives up the turn until the session changes, the deadline passes or `stop` is requested.
+  async::Task<absl::Status> Wait(Turn& turn, std::optional<async::Clock::time_point> deadline,
+                                 std::stop_token stop);
+
+  async::CommandQueue queue_;
+  async::Signal changed_;
+  SessionCache cache_;
   Round round_;
+  MemoryBudget::Share round_memory_;
 };
 
 }  // namespace gradus::session

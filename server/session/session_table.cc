@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "gradus/core/linalg/buffers.h"
+#include "gradus/core/linalg/threads.h"
 
 namespace gradus::session {
 
@@ -16,10 +17,14 @@ bool IsPlainName(const std::string& text) {
   return !text.empty() && text.size() <= 128 && std::ranges::all_of(text, allowed);
 }
 
-SessionTable::SessionTable(store::Store& store, Limits limits)
-    : store_(store),
-      limits_(limits),
-      memory_("--memory", limits.memory_bytes, [this](size_t target) { MakeRoom(target); }),
+SessionTable::SessionTable(store::Store& store, Limits limits, AsyncStore::CommitObserver on_commit)
+    : limits_(limits),
+      // With more threads than cores, a few huge steps do not hold up all the others. PostgreSQL takes
+      // a thread for each connection, while SQLite's commits share one.
+      scheduler_(/*compute_threads=*/std::max<size_t>(core::ThreadCount(), 4),
+                 /*io_threads=*/store.shared() ? store::kMostConnections : 8),
+      store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16, std::move(on_commit)),
+      memory_("--memory", limits.memory_bytes, [this](size_t target) { return Evict(target); }),
       transfers_("--transfer-memory", limits.transfer_bytes) {}
 
 absl::StatusOr<SessionTable::Handle> SessionTable::Find(const store::SessionName& name) {
@@ -29,85 +34,101 @@ absl::StatusOr<SessionTable::Handle> SessionTable::Find(const store::SessionName
                        core::Quote(name.id));
   }
   const std::lock_guard lock(mutex_);
-  const auto [slot, added] = slots_.try_emplace(name);
-  if (added) slot->second.session = std::make_unique<Session>(name, store_, memory_);
-  return Pin(slot);
+  auto slot = slots_.lower_bound(name);
+  if (slot == slots_.end() || slot->first != name)
+    slot = slots_.emplace_hint(slot, name, Slot{std::make_unique<Session>(name, store_, memory_)});
+  return Handle(*this, slot);
 }
 
-SessionTable::Handle SessionTable::Pin(Slots::iterator slot) {
-  ++slot->second.handles;
+SessionTable::Handle::~Handle() {
+  if (table_ == nullptr) return;
   // A session comes or goes only through a handle, so this is the place to take note of it.
-  return {slot->second.session.get(), [this, slot](const Session* session) {
-            const std::lock_guard lock(mutex_);
-            const Residence residence = session->residence();
-            if (std::exchange(slot->second.counted, residence == Residence::kEphemeral))
-              --ephemeral_;
-            if (slot->second.counted) ++ephemeral_;
-            if (--slot->second.handles == 0 && residence == Residence::kAbsent) slots_.erase(slot);
-          }};
+  const std::lock_guard lock(table_->mutex_);
+  Slot& slot = slot_->second;
+  const Residence residence = slot.session->residence();
+  if (std::exchange(slot.counted, residence == Residence::kEphemeral)) --table_->ephemeral_;
+  if (slot.counted) ++table_->ephemeral_;
+  if (--slot.handles == 0 && residence == Residence::kAbsent) table_->slots_.erase(slot_);
 }
 
 std::vector<SessionTable::Handle> SessionTable::Resident(Residence residence,
                                                          const store::SessionName* after,
                                                          size_t most) {
   std::vector<Handle> handles;
+  std::vector<Slots::iterator> found;
   const std::lock_guard lock(mutex_);
   for (auto slot = after != nullptr ? slots_.upper_bound(*after) : slots_.begin();
-       slot != slots_.end() && handles.size() < most; ++slot) {
+       slot != slots_.end() && found.size() < most; ++slot) {
     if (after != nullptr && slot->first.tenant != after->tenant) break;
-    if (slot->second.session->residence() == residence) handles.push_back(Pin(slot));
+    if (slot->second.session->residence() == residence) found.push_back(slot);
   }
+  // No handle may be dropped under the lock, so nothing may fail once the first has been made.
+  handles.reserve(found.size());
+  for (const Slots::iterator slot : found) handles.push_back(Handle(*this, slot));
   return handles;
 }
 
+async::Task<absl::StatusOr<SessionTable::Page>> SessionTable::List(const store::SessionName& after,
+                                                                   size_t most) {
+  co_await scheduler_.io.Enter();
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto heads, store_.blocking().List(after, most + 1));
+  Page page;
+  for (const store::Head& head : heads) {
+    absl::StatusOr<format::proto::Summary> summary = ReadSummary(head);
+    v1::Session& listed = page.sessions.emplace_back();
+    if (summary.ok()) {
+      listed = std::move(*summary->mutable_session());
+    } else {
+      listed.set_id(head.name.id);
+      listed.mutable_progress()->set_stop_reason(core::Message(summary.status()));
+    }
+  }
+  const std::vector<Handle> ephemeral = Resident(Residence::kEphemeral, &after, most + 1);
+  for (const Handle& session : ephemeral) {
+    std::optional<v1::Session> described = co_await session->DescribeIfEphemeral();
+    if (described) page.sessions.push_back(*std::move(described));
+  }
+  std::ranges::sort(page.sessions, {}, &v1::Session::id);
+  page.more = heads.size() + ephemeral.size() > most && !page.sessions.empty();
+  if (page.sessions.size() > most) page.sessions.resize(most);
+  co_return page;
+}
+
+// Unloads idle durable sessions, the least recently used first. Their logs are already in the store, so
+// this writes nothing.
+async::Task<absl::Status> SessionTable::Evict(size_t target_bytes) {
+  const async::CommandQueue::Turn turn = co_await evictions_.Enter();
+  if (memory_.used() <= target_bytes) co_return absl::OkStatus();
+  co_await scheduler_.compute.Enter();
+  const std::vector<Handle> loaded = Resident(Residence::kDurable);
+  std::vector<std::pair<Timestamp, Session*>> by_age;
+  by_age.reserve(loaded.size());
+  for (const Handle& session : loaded) by_age.emplace_back(session->last_used(), &*session);
+  std::ranges::sort(by_age);
+  for (const auto& [last_used, session] : by_age) {
+    if (memory_.used() > target_bytes) session->UnloadIfIdle();
+  }
+  co_return absl::OkStatus();
+}
+
 absl::StatusOr<uint64_t> SessionTable::Count() {
-  GRADUS_ASSIGN_OR_RETURN(const uint64_t durable, store_.Count());
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t durable, store_.blocking().Count());
   return durable + ephemeral_;
 }
 
-absl::StatusOr<SessionTable::Page> SessionTable::List(const store::SessionName& after,
-                                                      size_t most) {
-  GRADUS_ASSIGN_OR_RETURN(const auto heads, store_.List(after, most + 1));
-  Page page;
-  for (const store::Head& head : heads)
-    page.sessions.push_back(Journal::Summary(head).value_or(Info{.id = head.name.id}));
-  const auto ephemeral = Resident(Residence::kEphemeral, &after, most + 1);
-  for (const Handle& session : ephemeral) {
-    if (auto info = session->DescribeIfEphemeral()) page.sessions.push_back(*std::move(info));
-  }
-  std::ranges::sort(page.sessions, {}, &Info::id);
-  page.more = heads.size() + ephemeral.size() > most && !page.sessions.empty();
-  if (page.sessions.size() > most) page.sessions.resize(most);
-  return page;
-}
-
-void SessionTable::MakeRoom(size_t target_bytes) {
-  std::vector<std::pair<Micros, Handle>> by_age;
-  for (Handle& session : Resident(Residence::kDurable)) {
-    by_age.emplace_back(session->last_used(), std::move(session));
-  }
-  std::ranges::sort(by_age);
-  for (const auto& [last_used, session] : by_age) {
-    if (memory_.used() <= target_bytes) return;
-    session->UnloadIfIdle();
-  }
-}
-
 absl::Status SessionTable::Tidy() {
-  const Micros now = Now();
+  const Timestamp now = Now();
   core::ReleaseIdleBuffers();
-  for (const Handle& session : Resident(Residence::kEphemeral)) session->DeleteIfExpired(now);
-  GRADUS_ASSIGN_OR_RETURN(const auto expired, store_.Expired(now));
+  for (const Handle& session : Resident(Residence::kEphemeral))
+    async::Wait(session->DeleteIfExpired(now)).IgnoreError();
+  GRADUS_ASSIGN_OR_RETURN(const auto expired, store_.blocking().Expired(now));
   for (const store::Head& head : expired) {
-    if (const auto session = Find(head.name); session.ok()) (*session)->DeleteIfExpired(now);
+    if (const auto session = Find(head.name); session.ok())
+      async::Wait((*session)->DeleteIfExpired(now)).IgnoreError();
   }
-  if (const absl::Status status = store_.Tidy(); !status.ok())
+  if (const absl::Status status = store_.blocking().Tidy(); !status.ok())
     spdlog::warn("cannot tidy the store: {}", core::Message(status));
   return absl::OkStatus();
-}
-
-void SessionTable::SnapshotAll() {
-  for (const Handle& session : Resident(Residence::kDurable)) session->Snapshot();
 }
 
 }  // namespace gradus::session

@@ -16,6 +16,9 @@ namespace gradus::store {
 // The version of the tables, in either database.
 inline constexpr uint64_t kStoreVersion = 2;
 
+// Each server makes at most this many connections to a shared database.
+inline constexpr int kMostConnections = 16;
+
 // A connection, which only one thread may use at a time.
 class Sql {
  public:

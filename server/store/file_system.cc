@@ -77,7 +77,7 @@ class SystemFileSystem final : public FileSystem {
   }
 
   absl::Status Remove(const Path& path) override {
-    return Check(unlink(path.c_str()) == 0 || errno == ENOENT, "remove", path.filename());
+    return Check(std::remove(path.c_str()) == 0 || errno == ENOENT, "remove", path.filename());
   }
 
   absl::Status Rename(const Path& from, const Path& to) override {

@@ -40,7 +40,7 @@ class FileSystem {
   virtual absl::StatusOr<std::unique_ptr<File>> Create(const Path& path, size_t size) = 0;
   // Gives DATA_LOSS if the file is missing.
   virtual absl::StatusOr<std::unique_ptr<File>> Open(const Path& path) = 0;
-  // It is no error for the file to be missing.
+  // Removes a file or an empty folder. It is no error for it to be missing.
   virtual absl::Status Remove(const Path& path) = 0;
   virtual absl::Status Rename(const Path& from, const Path& to) = 0;
   virtual absl::Status Link(const Path& existing, const Path& other_name) = 0;

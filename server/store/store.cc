@@ -53,9 +53,8 @@ absl::Status AddHead(Sql& sql, const Head& head, uint64_t checksum) {
   GRADUS_RETURN_IF_ERROR(
       sql.Run("INSERT INTO session_heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
               {head.name.ToKey(), head.uid, head.revision, head.expires, checksum, head.summary}));
-  if (!sql.changed())
-    return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
-  return sql.Run("UPDATE counters SET sessions = sessions + 1");
+  if (sql.changed()) return absl::OkStatus();
+  return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
 }
 
 // This is the compare-and-set.
@@ -158,7 +157,10 @@ absl::Status Store::Write(Sql& sql, Transaction transaction) {
     GRADUS_RETURN_IF_ERROR(
         InsertRecord(sql, {head.uid, kind, head.revision}, checksum, record, blob));
   }
-  return absl::OkStatus();
+  const int64_t created = std::ranges::count_if(
+      transaction, [](const Revision& revision) { return !revision.previous_head; });
+  if (created == 0) return absl::OkStatus();
+  return sql.Run("UPDATE counters SET sessions = sessions + $1", {created});
 }
 
 absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
@@ -262,7 +264,7 @@ absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind
   }));
   if (checksum != RecordChecksum({uid, kind, revision}, blob, record.header)) {
     return core::Error(core::kDamaged, "the stored {} at revision {} is {}",
-                       kind == RecordKind::kSnapshot ? "snapshot" : "log entry", revision,
+                       NameOf(kind), revision,
                        checksum ? "damaged" : "missing");
   }
   record.size = record.header.size() + blob.size;

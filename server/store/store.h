@@ -45,6 +45,10 @@ struct Head {
 
 enum class RecordKind : uint8_t { kSnapshot, kEntry };
 
+constexpr std::string_view NameOf(RecordKind kind) {
+  return kind == RecordKind::kSnapshot ? "snapshot" : "log entry";
+}
+
 // A snapshot or a log entry, as bytes. The store checks the header when it is read back. The header
 // must hold checksums by which its reader checks the payload.
 struct Record {
@@ -53,6 +57,7 @@ struct Record {
   std::shared_ptr<const void> owner;  // It keeps the payload alive.
 
   size_t payload_size() const;
+  size_t size() const { return header.size() + payload_size(); }
 };
 
 struct StoredRecord {

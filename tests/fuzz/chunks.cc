@@ -5,7 +5,7 @@
 #include <grpcpp/completion_queue.h>
 
 #include "gradus/proto/frame.h"
-#include "gradus/server/rpc/vectors.h"
+#include "gradus/server/rpc/convert/vectors.h"
 #include "gradus/tests/fuzz/require.h"
 
 namespace gradus::rpc {

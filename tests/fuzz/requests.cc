@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "gradus/server/rpc/handlers.h"
+#include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/store/open.h"
 #include "gradus/tests/fuzz/require.h"
 

@@ -87,7 +87,7 @@ absl::Status LoadSession<Scalar>::Verify(const Answer& answer) {
   if (plan_.workers > 0)
     evaluation = core::Mean(std::vector(plan_.workers, core::WeightedEvaluation{evaluation}));
   GRADUS_RETURN_IF_ERROR(local_run_->Step(evaluation));
-  core::Vector expected = local_run_->Ask().point;
+  core::Vector expected = local_run_->Ask().requests.front().point;
   if (answer.report.rows)
     expected = core::Gather(expected, *answer.report.rows, plan_.spec.row_size());
   if (session_->step() == local_run_->Ask().step &&

@@ -13,7 +13,7 @@ namespace {
 // PostgreSQL groups concurrent commits by itself, so each job has a connection to itself.
 class Pool final : public Database {
  public:
-  explicit Pool(std::string url) : url_(std::move(url)) { idle_.reserve(kPostgresConnections); }
+  explicit Pool(std::string url) : url_(std::move(url)) { idle_.reserve(kMostConnections); }
 
   void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
     for (size_t i = 0; i < results.size(); ++i) {
@@ -42,7 +42,7 @@ class Pool final : public Database {
   // Gives an idle connection, or null if the caller must make one.
   std::unique_ptr<Postgres> TakeSlot() {
     std::unique_lock lock(mutex_);
-    released_.wait(lock, [this] { return busy_ < kPostgresConnections; });
+    released_.wait(lock, [this] { return busy_ < kMostConnections; });
     ++busy_;
     if (idle_.empty()) return nullptr;
     std::unique_ptr<Postgres> connection = std::move(idle_.back());

@@ -9,9 +9,6 @@
 
 namespace gradus::store {
 
-// Each server uses at most this many connections.
-inline constexpr int kPostgresConnections = 16;
-
 // Opens the store, and makes its tables if they are missing.
 absl::StatusOr<std::unique_ptr<Store>> OpenPostgres(const std::string& url);
 

@@ -1,0 +1,27 @@
+// Settings and results, to and from the API's messages.
+#pragma once
+
+#include <google/protobuf/field_mask.pb.h>
+
+#include "gradus/server/rpc/convert/vectors.h"
+#include "gradus/server/session/session.h"
+#include "gradus/v1/step.pb.h"
+
+namespace gradus::rpc {
+
+// Refuses a field that this release does not know, at any depth, since it would be ignored in silence.
+absl::Status CheckKnownFields(const google::protobuf::Message& message);
+
+absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec);
+
+// Gives `current` with the masked paths of `changes`. An empty mask stands for each leaf that is set there.
+absl::StatusOr<session::Settings> Merge(const session::Settings& current,
+                                        const v1::SessionSpec& changes,
+                                        google::protobuf::FieldMask mask);
+
+v1::Want ToProto(core::Want want);
+
+void ToProtoWithoutPoint(const session::StepResult& result, v1::StepResponse& response);
+void ToProto(const session::StepResult& result, WireFormat format, v1::StepResponse& response);
+
+}  // namespace gradus::rpc

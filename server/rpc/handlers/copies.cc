@@ -1,0 +1,117 @@
+// The calls that copy a session: to another id, out of the server, and back in.
+#include <deque>
+
+#include "gradus/core/format/snapshot.h"
+#include "gradus/server/rpc/convert/messages.h"
+#include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/session/creation.h"
+
+namespace gradus::rpc {
+namespace {
+
+// The pieces of an export, as they arrive. A decoder reads from them only when all have come, since it
+// would hold a thread while it waited for more.
+class ExportUpload {
+ public:
+  explicit ExportUpload(session::SessionTable& sessions) : memory_(sessions.transfers()) {}
+
+  absl::Status Add(std::string piece) {
+    if (piece.empty()) return absl::OkStatus();
+    // A file that is no export at all is refused at its first bytes.
+    if (signature_.size() < format::kSignatureBytes) {
+      signature_ += piece.substr(0, format::kSignatureBytes);
+      if (signature_.size() >= format::kSignatureBytes)
+        GRADUS_RETURN_IF_ERROR(format::CheckSignature(signature_).status());
+    }
+    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += sizeof piece + piece.size()));
+    pieces_.push_back(std::move(piece));
+    return absl::OkStatus();
+  }
+
+  // Each piece is freed once it has been read.
+  core::ByteSource Source() {
+    return core::FromPieces([this]() -> absl::StatusOr<std::string> {
+      if (pieces_.empty()) return "";
+      std::string piece = std::move(pieces_.front());
+      pieces_.pop_front();
+      return piece;
+    });
+  }
+
+ private:
+  session::MemoryBudget::Share memory_;
+  size_t bytes_ = 0;
+  std::string signature_;
+  std::deque<std::string> pieces_;
+};
+
+}  // namespace
+
+Handled ForkSession(const Call& call, const v1::ForkSessionRequest& request,
+                    v1::ForkSessionResponse& response) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto parent, call.Find(request.session_id()));
+  const session::NewSession name{call.tenant, request.new_session_id(), request.request_id()};
+  const auto edit = [&](const session::Settings& current) {
+    return Merge(current, request.spec(), request.update_mask());
+  };
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto copy,
+                             co_await session::Fork(call.sessions, *parent, name, edit));
+  GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(), co_await copy->Describe());
+  co_return absl::OkStatus();
+}
+
+Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request, Stream& stream) {
+  constexpr size_t kPieceBytes = 1'000'000;
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::SessionState state, co_await session->Copy());
+  co_await call.ComputeIfLarge(state.footprint());
+  format::Encoder encoder;
+  state.Write(encoder);
+  const format::Record record = format::ToExport(encoder.Finish());
+  session::MemoryBudget::Share held(call.sessions.transfers());
+  if (record.size() > kSmallTransfer) GRADUS_CO_RETURN_IF_ERROR(held.Reserve(record.size()));
+
+  std::vector<std::string_view> parts = record.payload_bytes();
+  parts.insert(parts.begin(), record.header);
+  v1::ExportSessionResponse response;
+  std::string& piece = *response.mutable_data();
+  size_t left = record.size();
+  for (std::string_view part : parts) {
+    while (!part.empty()) {
+      const std::string_view taken = part.substr(0, kPieceBytes - piece.size());
+      piece += taken;
+      part.remove_prefix(taken.size());
+      left -= taken.size();
+      if (piece.size() < kPieceBytes && left > 0) continue;
+      GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
+      piece.clear();
+    }
+  }
+  co_return absl::OkStatus();
+}
+
+Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionResponse& response) {
+  session::NewSession name{.tenant = call.tenant};
+  ExportUpload upload(call.sessions);
+  for (bool first = true;; first = false) {
+    v1::ImportSessionRequest message;
+    GRADUS_CO_ASSIGN_OR_RETURN(const bool received, co_await stream.Read(message));
+    if (!received) break;
+    GRADUS_CO_RETURN_IF_ERROR(CheckKnownFields(message));
+    if (first) {
+      name.id = message.session_id();
+      name.request_id = message.request_id();
+    } else if (!message.session_id().empty() && message.session_id() != name.id) {
+      co_return core::Error(core::kBadRequest, "only the first message may name the session");
+    }
+    GRADUS_CO_RETURN_IF_ERROR(upload.Add(std::move(*message.mutable_data())));
+  }
+  GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());
+  const core::ByteSource source = upload.Source();
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto session,
+                             co_await session::Import(call.sessions, name, source));
+  GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(), co_await session->Describe());
+  co_return absl::OkStatus();
+}
+
+}  // namespace gradus::rpc

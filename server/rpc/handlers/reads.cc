@@ -1,0 +1,117 @@
+// The calls that read a session's vectors and its history.
+#include "gradus/core/elementwise/rows.h"
+#include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/rpc/convert/messages.h"
+
+namespace gradus::rpc {
+namespace {
+
+core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
+  switch (kind) {
+    case v1::POINT_KIND_NEXT:
+      return run.progress().running() ? run.Ask().requests.front().point : core::Vector();
+    case v1::POINT_KIND_LOWER_BOUND:
+      return run.spec().bounds.lower;
+    case v1::POINT_KIND_UPPER_BOUND:
+      return run.spec().bounds.upper;
+    default:
+      return run.Solution();
+  }
+}
+
+// Fills in all of `response` but the point, which it gives.
+async::Task<absl::StatusOr<core::Vector>> ReadVector(const Call& call,
+                                                     const v1::ReadPointRequest& request,
+                                                     session::MemoryBudget::Share& held,
+                                                     v1::ReadPointResponse& response) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
+                             co_await session->Read(request.session_uid()));
+  const core::Run& run = state->run();
+  format::ToMessage(run.progress(), *response.mutable_progress());
+  if (run.progress().running()) {
+    response.set_step(state->next_step());
+    response.set_want(ToProto(run.Ask().requests.front().want));
+  }
+  if (request.has_worker()) {
+    GRADUS_CO_RETURN_IF_ERROR(state->CheckWorker(request.worker()));
+    if (state->policy().asynchronous() != nullptr)
+      response.set_next_sequence(state->retry_window().NextSequence(request.worker()));
+  }
+
+  // A rule that looks ahead computes its solution from its state.
+  if (request.kind() < v1::POINT_KIND_NEXT) co_await call.ComputeIfLarge(run.peak_bytes());
+  const core::Vector point = PointOf(run, request.kind());
+  const core::Rows rows(request.rows().indices().begin(), request.rows().indices().end());
+  const size_t row_size = run.spec().row_size;
+  if (request.has_rows()) {
+    if (request.kind() > v1::POINT_KIND_NEXT)
+      co_return core::Error(core::kBadRequest, "rows is set, but bounds are read whole");
+    GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(rows, "rows", row_size, run.dimension()));
+  }
+  const size_t bytes = request.has_rows() ? rows.size() * row_size * core::SizeOf(point.type())
+                                          : point.bytes().size();
+  if (bytes > kSmallTransfer) GRADUS_CO_RETURN_IF_ERROR(held.Reserve(bytes));
+  if (!request.has_rows() || point.empty()) co_return point;
+  co_await call.ComputeIfLarge(bytes);
+  co_return core::Gather(point, rows, row_size);
+}
+
+// What a reader of the history has seen.
+struct HistoryCursor {
+  uint64_t step = 0;
+  std::string uid;
+  uint64_t revision = 0;
+  bool running = false;
+};
+
+Handled ReadNewEntries(session::Session& session, HistoryCursor& cursor,
+                       v1::ReadHistoryResponse& response) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state, co_await session.Read(cursor.uid));
+  for (const core::Progress& entry : state->history().After(cursor.step)) {
+    format::ToMessage(entry, *response.add_entries());
+    cursor.step = entry.steps;
+  }
+  cursor.uid = state->uid();
+  cursor.revision = state->revision();
+  cursor.running = state->run().progress().running();
+  co_return absl::OkStatus();
+}
+
+}  // namespace
+
+Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream& stream) {
+  if (!v1::PointKind_IsValid(request.kind())) {
+    co_return core::Error(core::kBadRequest,
+                          "kind is {}; it must be SOLUTION, NEXT, LOWER_BOUND or UPPER_BOUND",
+                          static_cast<int>(request.kind()));
+  }
+  GRADUS_CO_RETURN_IF_ERROR(CheckFormat(request.raw_type(), "raw_type"));
+  v1::ReadPointResponse response;
+  session::MemoryBudget::Share held(call.sessions.transfers());
+  GRADUS_CO_ASSIGN_OR_RETURN(const core::Vector point,
+                             co_await ReadVector(call, request, held, response));
+  for (Chunks chunks(point); chunks.more(); response.Clear()) {
+    ToProto(chunks.Next(), request.raw_type(), *response.mutable_point());
+    response.mutable_point()->set_more(chunks.more());
+    GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
+  }
+  co_return absl::OkStatus();
+}
+
+Handled ReadHistory(const Call& call, const v1::ReadHistoryRequest& request, Stream& stream) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
+  HistoryCursor cursor{.step = request.after_step()};
+  while (!call.ended.stop_requested()) {
+    v1::ReadHistoryResponse response;
+    GRADUS_CO_RETURN_IF_ERROR(co_await ReadNewEntries(*session, cursor, response));
+    if (!response.entries().empty()) {
+      GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
+    }
+    if (!request.follow() || !cursor.running) co_return absl::OkStatus();
+    GRADUS_CO_RETURN_IF_ERROR(co_await session->AwaitChange(cursor.uid, cursor.revision, call.ended));
+  }
+  co_return ClientLeft();
+}
+
+}  // namespace gradus::rpc

@@ -1,0 +1,117 @@
+#include "gradus/server/rpc/stream.h"
+
+#include <grpcpp/support/proto_buffer_reader.h>
+#include <spdlog/spdlog.h>
+
+#include "gradus/server/session/state/retry_window.h"
+
+namespace gradus::rpc {
+namespace {
+
+absl::Status NotProtobuf(const google::protobuf::Message& message) {
+  return core::Error(core::kBadRequest, "a message is not a valid {}",
+                     std::string(message.GetDescriptor()->name()));
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+}  // namespace
+
+async::Task<bool> Stream::Accept(grpc::AsyncGenericService& service,
+                                 grpc::ServerCompletionQueue& queue) {
+  // gRPC delivers this tag only if the call begins.
+  context_.AsyncNotifyWhenDone(static_cast<Completion*>(this));
+  Operation request(
+      [&, this](void* tag) { service.RequestCall(&context_, &stream_, &queue, &queue, tag); });
+  co_return co_await request;
+}
+
+void Stream::OnComplete(bool /*ok*/) {
+  ended_.request_stop();
+  if (rendezvous_.exchange(true)) finisher_->OnComplete(true);
+}
+
+std::optional<std::string_view> Stream::Header(const char* name) const {
+  const auto header = context_.client_metadata().find(name);
+  if (header == context_.client_metadata().end()) return std::nullopt;
+  return std::string_view(header->second.data(), header->second.size());
+}
+
+async::Task<bool> Stream::Receive() {
+  Operation read([this](void* tag) { stream_.Read(&incoming_, tag); });
+  co_return co_await read;
+}
+
+async::Task<absl::StatusOr<bool>> Stream::Read(google::protobuf::Message& message) {
+  const bool received = co_await Receive();
+  if (!received) co_return false;
+  if (!wire::Parse(incoming_, message).ok()) co_return NotProtobuf(message);
+  co_return true;
+}
+
+async::Task<absl::StatusOr<bool>> Stream::Read(wire::RequestFrame& frame) {
+  const bool received = co_await Receive();
+  if (!received) co_return false;
+  if (!frame.ReadFrom(incoming_).ok()) co_return NotProtobuf(frame.message);
+  co_return true;
+}
+
+// A failed read may be reported before the end of the call is, but nothing can be sent on a call that
+// has been cancelled.
+async::Task<absl::Status> Stream::CheckClientIsThere() {
+  Operation send([this](void* tag) { stream_.SendInitialMetadata(tag); });
+  const bool sent = co_await send;
+  co_return sent && !ended_.stop_requested() ? absl::OkStatus() : ClientLeft();
+}
+
+async::Task<absl::Status> Stream::Send() {
+  Operation write([this](void* tag) { stream_.Write(outgoing_, tag); });
+  const bool written = co_await write;
+  outgoing_.Clear();
+  co_return written ? absl::OkStatus() : ClientLeft();
+}
+
+async::Task<absl::Status> Stream::Write(const google::protobuf::Message& message) {
+  GRADUS_CO_RETURN_IF_ERROR(FromGrpc(wire::Serialize(message, outgoing_)));
+  co_return co_await Send();
+}
+
+async::Task<absl::Status> Stream::Write(wire::ResponseFrame& frame) {
+  GRADUS_CO_RETURN_IF_ERROR(FromGrpc(frame.WriteTo(outgoing_)));
+  co_return co_await Send();
+}
+
+absl::Status Stream::WriteLast(const google::protobuf::Message& message) {
+  has_last_message_ = true;
+  return FromGrpc(wire::Serialize(message, outgoing_));
+}
+
+async::Task<bool> Stream::Finish(absl::Status status) {
+  const grpc::Status verdict(static_cast<grpc::StatusCode>(status.code()), ShortMessage(status));
+  if (!status.ok()) {
+    const std::string reason = core::ReasonName(status);
+    spdlog::debug("refused a call: {}: {}", reason, verdict.error_message());
+    // A reason marks the server's own verdict. A cut stream is not one, and clients retry it.
+    if (!absl::IsCancelled(status)) context_.AddTrailingMetadata("gradus-reason", reason);
+    if (const auto step = session::ExpectedStep(status))
+      context_.AddTrailingMetadata("gradus-expected-step", std::to_string(*step));
+  }
+  Operation finish([&, this](void* tag) {
+    if (verdict.ok() && has_last_message_) {
+      stream_.WriteAndFinish(outgoing_, {}, verdict, tag);
+    } else {
+      stream_.Finish(verdict, tag);
+    }
+  });
+  const bool sent = co_await finish;
+  Operation end([this](void* tag) {
+    finisher_ = static_cast<Completion*>(tag);
+    if (rendezvous_.exchange(true)) finisher_->OnComplete(true);
+  });
+  co_await end;
+  co_return sent;
+}
+
+}  // namespace gradus::rpc

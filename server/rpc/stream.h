@@ -1,0 +1,110 @@
+// One gRPC call, as operations that a coroutine can await. A call that is waiting for its client holds
+// no thread: it goes on on the thread of the completion queue that reports the operation.
+#pragma once
+
+#include <grpcpp/generic/async_generic_service.h>
+
+#include <atomic>
+#include <optional>
+#include <stop_token>
+#include <string_view>
+
+#include "gradus/proto/frame.h"
+#include "gradus/server/async/task.h"
+
+namespace gradus::rpc {
+
+// A longer message could overflow the client's limit on metadata, and arrive as another error.
+inline constexpr size_t kLongestMessage = 1024;
+
+inline std::string ShortMessage(const absl::Status& status) {
+  return std::string(status.message().substr(0, kLongestMessage));
+}
+
+// What a handler ends with when its stream has broken. No one is there to read it.
+inline absl::Status ClientLeft() { return absl::CancelledError("the client went away"); }
+
+// Every tag in a completion queue is one of these.
+class Completion {
+ public:
+  virtual void OnComplete(bool ok) = 0;
+
+ protected:
+  ~Completion() = default;
+};
+
+// Awaiting this calls `start` with a tag, and gives the `ok` with which that tag completes.
+template <class Start>
+class Operation final : public Completion {
+ public:
+  explicit Operation(Start start) : start_(std::move(start)) {}
+
+  bool await_ready() const noexcept { return false; }
+  void await_suspend(std::coroutine_handle<> caller) {
+    caller_ = caller;
+    // Another thread may end this operation's life before the call returns, so it is made from a copy.
+    const Start start = start_;
+    started_.store(true, std::memory_order_release);
+    start(static_cast<Completion*>(this));
+  }
+  bool await_resume() const noexcept { return ok_; }
+
+  void OnComplete(bool ok) override {
+    // gRPC's own locks give this order too, but ThreadSanitizer cannot see them.
+    started_.load(std::memory_order_acquire);
+    ok_ = ok;
+    caller_.resume();
+  }
+
+ private:
+  Start start_;
+  std::coroutine_handle<> caller_;
+  std::atomic<bool> started_ = false;
+  bool ok_ = false;
+};
+
+// The messages of one call, of any of the four kinds. It takes one operation at a time.
+class Stream final : private Completion {
+ public:
+  // Waits for a client to begin a call. It gives false if the server is shutting down.
+  async::Task<bool> Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue);
+
+  // Such as "/gradus.v1.OptimizerService/Step".
+  const std::string& method() const { return context_.method(); }
+  std::optional<std::string_view> Header(const char* name) const;
+  // A stop is requested when the call has ended, as when its client has cancelled it.
+  std::stop_token ended() const { return ended_.get_token(); }
+
+  // These give false when the client has no more to send, or has left.
+  async::Task<absl::StatusOr<bool>> Read(google::protobuf::Message& message);
+  async::Task<absl::StatusOr<bool>> Read(wire::RequestFrame& frame);
+  // After Read has given false, this refuses if that was because the client left.
+  async::Task<absl::Status> CheckClientIsThere();
+
+  async::Task<absl::Status> Write(const google::protobuf::Message& message);
+  async::Task<absl::Status> Write(wire::ResponseFrame& frame);
+  // Finish sends this message together with the status, if that is OK.
+  absl::Status WriteLast(const google::protobuf::Message& message);
+
+  // This is the one place where an error becomes a gRPC status, with its reason in the trailers. It
+  // returns when gRPC has finished with the call, and gives whether the status was sent.
+  async::Task<bool> Finish(absl::Status status);
+
+ private:
+  // gRPC calls this once, when the call has ended.
+  void OnComplete(bool ok) override;
+  async::Task<bool> Receive();
+  async::Task<absl::Status> Send();
+
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+  bool has_last_message_ = false;
+  std::stop_source ended_;
+  // Of the end of the call and the end of Finish, whichever comes second lets Finish return.
+  std::atomic<bool> rendezvous_ = false;
+  Completion* finisher_ = nullptr;
+};
+
+}  // namespace gradus::rpc

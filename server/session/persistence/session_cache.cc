@@ -1,0 +1,166 @@
+#include "gradus/server/session/persistence/session_cache.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <spdlog/spdlog.h>
+
+namespace gradus::session {
+
+Timestamp Now() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+// The expiry is a tenth late, so that most reads need not write a new one to the store.
+std::optional<Timestamp> ExpiryAfter(const Policy& policy, Timestamp now) {
+  if (!policy.ttl) return std::nullopt;
+  return now + policy.ttl->count() + policy.ttl->count() / 10;
+}
+
+async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_head_check) {
+  if (!loaded_ || commit_unknown_ || (store_.shared() && !skip_head_check)) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await Load(uid));
+  }
+  GRADUS_CO_RETURN_IF_ERROR(CheckUid(state().uid(), uid));
+  const Timestamp now = Now();
+  last_used_ = now;
+  const Policy& policy = state().policy();
+  if (!policy.ttl || expires_ >= now + policy.ttl->count()) co_return absl::OkStatus();
+  expires_ = ExpiryAfter(policy, now);
+  if (!policy.ephemeral) {
+    co_await store_.scheduler().io.Enter();
+    // A read should work on a full disk. While the session is loaded, `expires_` protects it.
+    store_.blocking().Postpone(state().uid(), expires_.value_or(0)).IgnoreError();
+  }
+  co_return absl::OkStatus();
+}
+
+async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
+  // However this ends, the reserved memory is then what the session really takes.
+  const absl::Cleanup account = [this] { memory_.Set(loaded_ ? state().footprint() : 0); };
+  absl::Status fault;
+  std::optional<std::pair<uint64_t, uint64_t>> tried;
+  do {
+    co_await store_.scheduler().io.Enter();
+    const absl::StatusOr<store::Head> head = store_.blocking().ReadHead(name_);
+    if (!head.ok() && !absl::IsUnavailable(head.status())) Unload();
+    GRADUS_CO_RETURN_IF_ERROR(head.status());
+    GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, uid));
+    expires_ = head->expires;
+    if (loaded_ && loaded_->log.head_checksum() == head->Checksum()) {
+      commit_unknown_ = false;
+      co_return absl::OkStatus();
+    }
+    // Records vanish when a snapshot replaces them. They are lost only if the head has not changed.
+    const std::pair version(head->Checksum(), head->snapshot_revision);
+    if (std::exchange(tried, version) == version) break;
+
+    const absl::StatusOr<format::proto::Summary> summary = ReadSummary(*head);
+    fault = summary.status();
+    if (!summary.ok()) break;
+    GRADUS_CO_RETURN_IF_ERROR(co_await memory_.ReserveOrEvict(summary->footprint()));
+    co_await store_.scheduler().io.Enter();
+    fault = CatchUpWith(*head);
+    if (fault.ok()) co_return fault;
+  } while (absl::IsDataLoss(fault));
+  spdlog::error("cannot load session {}: {}", name_.id, core::Message(fault));
+  co_return fault;
+}
+
+// Replays only the entries that this copy lacks if that is enough, and otherwise starts from the snapshot.
+absl::Status SessionCache::CatchUpWith(const store::Head& head) {
+  store::Store& store = store_.blocking();
+  std::unique_ptr<Loaded> loaded = std::move(loaded_);
+  residence_ = Residence::kAbsent;
+  const bool is_behind =
+      loaded && loaded->state.uid() == head.uid && loaded->state.revision() < head.revision;
+  if (!is_behind || !loaded->log.Replay(store, head, loaded->state).ok()) {
+    loaded.reset();
+    SessionLog log;
+    GRADUS_ASSIGN_OR_RETURN(SessionState state, log.ReadSnapshot(store, head));
+    GRADUS_RETURN_IF_ERROR(log.Replay(store, head, state));
+    loaded = std::make_unique<Loaded>(Loaded{std::move(state), std::move(log)});
+  }
+  Replace(std::move(loaded));
+  return absl::OkStatus();
+}
+
+void SessionCache::Replace(std::unique_ptr<Loaded> loaded) noexcept {
+  loaded_ = std::move(loaded);
+  commit_unknown_ = false;
+  memory_.Set(loaded_ ? state().footprint() : 0);
+  if (loaded_) {
+    residence_ = state().policy().ephemeral ? Residence::kEphemeral : Residence::kDurable;
+  } else {
+    residence_ = Residence::kAbsent;
+  }
+}
+
+absl::Status SessionCache::CheckUid(std::string_view actual, std::string_view asked) const {
+  if (asked.empty() || asked == actual) return absl::OkStatus();
+  return core::Error(kOtherSession,
+                     "session {} has uid {}, not {}: it was deleted and its id used again",
+                     core::Quote(name_.id), core::Quote(actual), core::Quote(asked));
+}
+
+async::Task<absl::Status> SessionCache::Delete(const std::string& uid) {
+  if (residence_ == Residence::kEphemeral) {
+    GRADUS_CO_RETURN_IF_ERROR(CheckUid(state().uid(), uid));
+    Unload();
+  } else {
+    co_await store_.scheduler().io.Enter();
+    if (!uid.empty()) {
+      GRADUS_CO_ASSIGN_OR_RETURN(const store::Head head, store_.blocking().ReadHead(name_));
+      GRADUS_CO_RETURN_IF_ERROR(CheckUid(head.uid, uid));
+    }
+    Unload();
+    GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, uid));
+  }
+  spdlog::debug("deleted session {}", name_.id);
+  co_return absl::OkStatus();
+}
+
+async::Task<absl::Status> SessionCache::DeleteIfExpired(Timestamp now) {
+  if (loaded_ && expires_ >= now) co_return absl::OkStatus();
+  if (residence_ != Residence::kEphemeral) {
+    co_await store_.scheduler().io.Enter();
+    GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, "", now));
+  } else if (!expires_) {
+    co_return absl::OkStatus();
+  }
+  Unload();
+  spdlog::info("deleted session {}: unused for longer than its ttl", name_.id);
+  co_return absl::OkStatus();
+}
+
+bool SessionCache::is_snapshot_under_way() const {
+  return snapshot_size_.valid() &&
+         snapshot_size_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+async::Task<absl::Status> SessionCache::SnapshotIfDue() {
+  if (residence_ != Residence::kDurable || is_snapshot_under_way()) co_return absl::OkStatus();
+  try {
+    if (snapshot_size_.valid()) loaded_->log.OnSnapshotEnded(snapshot_size_.get());
+    if (!loaded_->log.IsLong()) co_return absl::OkStatus();
+
+    // The copy shares the state's vectors, so the session steps on while they are hashed and written.
+    auto size = std::make_shared<std::promise<size_t>>();
+    std::function<void()> write = [&store = store_.blocking(), copy = *loaded_, size] {
+      const auto& [state, log] = copy;
+      const store::Record snapshot = log.EncodeSnapshot(state);
+      const absl::Status status =
+          store.Compact(state.uid(), state.revision(), log.head_checksum(), snapshot);
+      if (!status.ok() && !core::HasReason(status, store::kHeadMoved))
+        spdlog::warn("no snapshot of session {}: {}", state.id(), core::Message(status));
+      size->set_value(snapshot.size());
+    };
+    snapshot_size_ = std::exchange(size, nullptr)->get_future();
+    loaded_->log.OnSnapshotBegun();
+    co_return co_await store_.RunSnapshot(state().footprint(), std::move(write));
+  } catch (const std::exception& error) {
+    spdlog::warn("no snapshot of session {}: {}", name_.id, error.what());
+  }
+  co_return absl::OkStatus();
+}
+
+}  // namespace gradus::session

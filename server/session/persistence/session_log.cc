@@ -1,0 +1,209 @@
+#include "gradus/server/session/persistence/session_log.h"
+
+#include "gradus/core/base/digest.h"
+
+namespace gradus::session {
+namespace {
+
+namespace proto = format::proto;
+
+// A search logs the state that it reached, so that a later release may change its arithmetic. An
+// element-wise rule's formula is fixed and its state is large, so it logs only its inputs.
+bool LogsItsState(const core::Run& run) { return !run.info().capabilities.element_wise; }
+
+uint64_t DigestOfRule(const core::State& state) {
+  uint64_t digest = core::Digest(state.request().point.bytes());
+  for (const auto& slot : std::get<core::RuleState>(state.method).slots)
+    digest = core::Digest(slot.value.bytes(), digest);
+  return digest;
+}
+
+store::Head MakeHead(const store::SessionName& name, v1::Session described, size_t footprint,
+                     std::optional<Timestamp> expires) {
+  store::Head head{
+      .name = name, .uid = described.uid(), .revision = described.revision(), .expires = expires};
+  proto::Summary summary;
+  *summary.mutable_session() = std::move(described);
+  summary.set_footprint(footprint);
+  head.summary = summary.SerializeAsString();
+  return head;
+}
+
+store::Record ToStore(format::Record record) {
+  std::vector<std::string_view> payload = record.payload_bytes();
+  return {std::move(record.header), std::move(payload),
+          std::make_shared<const std::vector<core::Vector>>(std::move(record.payload))};
+}
+
+void WriteEntry(const SessionState& state, const Pending& pending, Timestamp time,
+                format::Encoder& encoder) {
+  proto::LogEntry& entry = *encoder.header().mutable_entry();
+  entry.set_time(time);
+  entry.set_previous_time(state.update_time());
+  if (const auto* update = std::get_if<PendingUpdate>(&pending)) {
+    WriteSettings(update->run.spec(), update->policy, encoder, *entry.mutable_update());
+    if (LogsItsState(state.run())) encoder.Write(update->run.state(), *entry.mutable_state());
+    return;
+  }
+  const auto& step = std::get<PendingStep>(pending);
+  encoder.Write(step.evaluation, *entry.mutable_step()->mutable_evaluation());
+  for (const Receipt& receipt : step.receipts)
+    encoder.Write(receipt, *entry.mutable_step()->add_receipts());
+  if (LogsItsState(state.run())) {
+    encoder.Write(step.change.state, *entry.mutable_state());
+  } else {
+    entry.set_digest(DigestOfRule(step.change.state));
+  }
+}
+
+absl::StatusOr<Pending> ReadUpdate(const format::Decoder& decoder, const SessionState& state) {
+  const proto::LogEntry& entry = decoder.header().entry();
+  GRADUS_ASSIGN_OR_RETURN(const Settings settings, session::ReadSettings(entry.update(), decoder));
+  if (!entry.has_state()) return state.PrepareUpdate(settings);
+  GRADUS_ASSIGN_OR_RETURN(
+      core::Run run,
+      core::Run::Restore(settings.spec, decoder.reader().Read<core::State>(entry.state())));
+  return state.PrepareUpdate(std::move(run), settings.policy);
+}
+
+absl::StatusOr<Pending> ReadStep(const format::Decoder& decoder, const SessionState& state) {
+  const proto::LogEntry& entry = decoder.header().entry();
+  const format::MessageReader reader = decoder.reader();
+  PendingStep step{.evaluation = reader.Read<core::Evaluation>(entry.step().evaluation())};
+  for (const proto::Receipt& receipt : entry.step().receipts())
+    step.receipts.push_back(reader.Read<Receipt>(receipt));
+  if (LogsItsState(state.run())) {
+    GRADUS_ASSIGN_OR_RETURN(step.change,
+                            state.run().ChangeTo(reader.Read<core::State>(entry.state())));
+    return step;
+  }
+  GRADUS_ASSIGN_OR_RETURN(step.change, state.run().Tell(step.evaluation));
+  if (DigestOfRule(step.change.state) == entry.digest()) return step;
+  return absl::FailedPreconditionError("it does not give the bits that it gave then");
+}
+
+absl::Status ReplayEntry(const format::Decoder& decoder, SessionState& state) {
+  const proto::LogEntry& entry = decoder.header().entry();
+  if (entry.previous_time() != state.update_time())
+    return core::Damaged("a log entry does not follow from the one before");
+  absl::StatusOr<Pending> pending =
+      entry.has_update() ? ReadUpdate(decoder, state) : ReadStep(decoder, state);
+  if (!pending.ok()) {
+    // The entry has passed its checksums, and to go on from another result would corrupt the session.
+    return core::Error(core::kOtherRelease,
+                       "release {} cannot replay revision {}: {}. Export the session under the "
+                       "release that wrote it, and import it here",
+                       GRADUS_VERSION, state.revision() + 1, core::Message(pending.status()));
+  }
+  state.Reserve(*pending);
+  state.Apply(*std::move(pending), entry.time());
+  return absl::OkStatus();
+}
+
+// Reads a record, and says which one it was if it is damaged.
+absl::StatusOr<format::Decoder> ReadRecord(store::Store& store, const std::string& uid,
+                                           store::RecordKind kind, uint64_t revision,
+                                           const format::VectorTable& previous, size_t& bytes) {
+  GRADUS_ASSIGN_OR_RETURN(const store::StoredRecord record, store.Read(uid, kind, revision));
+  bytes += record.size;
+  auto decoder = format::Decoder::Read(record.header, record.payload, previous);
+  if (!absl::IsDataLoss(decoder.status())) return decoder;
+  return core::Error(core::kDamaged, "the stored {} at revision {} is damaged: {}",
+                     store::NameOf(kind), revision, core::Message(decoder.status()));
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Summary> ReadSummary(const store::Head& head) {
+  if (head.uid.empty()) return core::Error(core::kDamaged, "its stored head is damaged");
+  proto::Summary summary;
+  GRADUS_RETURN_IF_ERROR(format::ParseStored(head.summary, summary));
+  if (summary.has_damage()) return core::MakeError(core::kDamaged, summary.damage());
+  if (summary.has_unsupported()) return core::MakeError(core::kOtherRelease, summary.unsupported());
+  return summary;
+}
+
+store::Revision SessionLog::Start(const store::SessionName& name, const SessionState& state,
+                                  std::optional<Timestamp> expires) {
+  format::Encoder encoder;
+  state.Write(encoder);
+  store::Revision revision{.head = MakeHead(name, state.Describe(), state.footprint(), expires),
+                           .record = ToStore(encoder.Finish())};
+  *this = {};
+  head_checksum_ = revision.head.Checksum();
+  snapshot_bytes_ = revision.record.size();
+  KeepVectors(state.run(), std::move(encoder.table()));
+  return revision;
+}
+
+store::Revision SessionLog::Append(const store::SessionName& name, const SessionState& state,
+                                   const Pending& pending, Timestamp time,
+                                   std::optional<Timestamp> expires) {
+  format::Encoder encoder;
+  WriteEntry(state, pending, time, encoder);
+  store::Revision revision{.previous_head = head_checksum_,
+                           .head = MakeHead(name, state.DescribeAfter(pending, time),
+                                            state.FootprintAfter(pending), expires),
+                           .record = ToStore(encoder.Finish(previous_vectors()))};
+  head_checksum_ = revision.head.Checksum();
+  log_bytes_ += revision.record.size();
+  ++entries_;
+  KeepVectors(state.run(), std::move(encoder.table()));
+  return revision;
+}
+
+absl::StatusOr<SessionState> SessionLog::ReadSnapshot(store::Store& store,
+                                                      const store::Head& head) {
+  *this = {};
+  GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
+                          ReadRecord(store, head.uid, store::RecordKind::kSnapshot,
+                                     head.snapshot_revision, {}, snapshot_bytes_));
+  GRADUS_ASSIGN_OR_RETURN(SessionState state, SessionState::Read(decoder));
+  KeepVectors(state.run(), decoder.table());
+  return state;
+}
+
+absl::Status SessionLog::Replay(store::Store& store, const store::Head& head, SessionState& state) {
+  while (state.revision() < head.revision) {
+    GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
+                            ReadRecord(store, head.uid, store::RecordKind::kEntry,
+                                       state.revision() + 1, previous_vectors(), log_bytes_));
+    GRADUS_RETURN_IF_ERROR(ReplayEntry(decoder, state));
+    KeepVectors(state.run(), decoder.table());
+    ++entries_;
+  }
+  head_checksum_ = head.Checksum();
+  return absl::OkStatus();
+}
+
+bool SessionLog::IsLong() const {
+  // At this ratio, snapshots add a third to what is written. The floor keeps a tiny session from taking
+  // a snapshot every few steps.
+  constexpr size_t kLogPerSnapshot = 3;
+  constexpr size_t kShortestLongLog = size_t{32} << 10;
+  // Sparse steps on a large table could otherwise leave so many small entries that loading is slow. A
+  // huge table is allowed more, so that its snapshots do not take most of the disk's time.
+  const size_t most_entries = std::max<size_t>(10'000, snapshot_bytes_ >> 14);
+  return log_bytes_ > std::max(kLogPerSnapshot * snapshot_bytes_, kShortestLongLog) ||
+         entries_ >= most_entries;
+}
+
+store::Record SessionLog::EncodeSnapshot(const SessionState& state) const {
+  // The next entry refers to vectors by their places in the latest one. It must find them in the same
+  // places once this snapshot has replaced that entry.
+  format::Encoder encoder;
+  encoder.table() = previous_vectors();
+  state.Write(encoder);
+  return ToStore(encoder.Finish());
+}
+
+const format::VectorTable& SessionLog::previous_vectors() const {
+  static const format::VectorTable* const kNone = new format::VectorTable;
+  return vectors_ ? *vectors_ : *kNone;
+}
+
+void SessionLog::KeepVectors(const core::Run& run, format::VectorTable table) {
+  if (LogsItsState(run)) vectors_ = std::make_shared<const format::VectorTable>(std::move(table));
+}
+
+}  // namespace gradus::session

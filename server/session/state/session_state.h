@@ -1,0 +1,137 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gradus/core/analysis/curvature_probe.h"
+#include "gradus/core/format/record.h"
+#include "gradus/core/run.h"
+#include "gradus/server/session/state/history.h"
+#include "gradus/server/session/state/origin.h"
+#include "gradus/server/session/state/retry_window.h"
+
+namespace gradus::session {
+
+// A moment, in microseconds since 1970.
+using Timestamp = int64_t;
+
+// What a client sends in answer to a query.
+struct Contribution {
+  uint64_t step = 0;
+  core::Evaluation evaluation;
+  std::optional<uint32_t> worker;
+  std::optional<double> weight;
+  uint64_t sequence = 0;
+  std::optional<core::Rows> next_rows;
+
+  const std::optional<core::Rows>& reply_rows() const {
+    return next_rows ? next_rows : evaluation.rows;
+  }
+};
+
+// A step that has been computed but not applied.
+struct PendingStep {
+  core::Evaluation evaluation;
+  std::vector<Receipt> receipts;  // There is one for each who contributed.
+  core::Change change;
+
+  // SessionState::Reserve makes these, so that applying the step has nothing to copy.
+  core::Progress history_entry;
+  std::optional<core::CurvatureProbe> probe;
+};
+
+// An update that has been computed but not applied.
+struct PendingUpdate {
+  core::Run run;
+  Policy policy;
+  std::shared_ptr<const v1::SessionSpec> shown_spec;
+};
+
+using Pending = std::variant<PendingStep, PendingUpdate>;
+
+// Everything that a session remembers, and the changes from one revision to the next. It knows nothing
+// of clocks, queues or stores, so live steps and recovery run the same code. Copies share their vectors.
+class SessionState {
+ public:
+  SessionState(core::Run run, const Policy& policy, Origin origin);
+
+  // Makes this a session of its own, at revision 0, whatever it was copied from.
+  void SetIdentity(std::string id, std::string uid, std::string request_id, Timestamp now);
+
+  const core::Run& run() const { return run_; }
+  const std::string& id() const { return id_; }
+  const std::string& uid() const { return uid_; }
+  const std::string& request_id() const { return request_id_; }
+  uint64_t revision() const { return revision_; }
+  uint64_t next_step() const { return run_.progress().steps + 1; }
+  Timestamp update_time() const { return update_time_; }
+  const Policy& policy() const { return policy_; }
+  Settings settings() const { return {.spec = run_.spec(), .policy = policy_}; }
+  const Origin& origin() const { return origin_; }
+  const RetryWindow& retry_window() const { return retry_window_; }
+  const History& history() const { return history_; }
+  const core::CurvatureProbe& probe() const { return probe_; }
+
+  // The bytes of memory that the session needs, now and once `pending` has been applied.
+  size_t footprint() const;
+  size_t FootprintAfter(const Pending& pending) const;
+
+  // The session as the API shows it. It is small whatever the dimension, since long bounds are left out.
+  v1::Session Describe() const;
+  v1::Session DescribeAfter(const Pending& pending, Timestamp time) const;
+
+  absl::Status CheckWorker(std::optional<uint32_t> worker) const;
+  // Checks the sender and the order, and puts the gradient into the session's type. It gives the
+  // receipt for a new contribution, and nothing for a retry of one that has been applied.
+  absl::StatusOr<std::optional<Receipt>> CheckContribution(Contribution& contribution) const;
+
+  // A change has three stages. Preparing it may refuse. Reserve allocates all that applying it needs,
+  // and changes nothing that a reader could see. Apply then cannot fail, provided that the state has
+  // been neither copied nor asked for its point in between.
+  absl::StatusOr<PendingStep> PrepareStep(core::Evaluation evaluation,
+                                          std::vector<Receipt> receipts) const;
+  absl::StatusOr<PendingUpdate> PrepareUpdate(const Settings& settings) const;
+  // This one is for a run that is already under its new settings.
+  absl::StatusOr<PendingUpdate> PrepareUpdate(core::Run run, const Policy& policy) const;
+  void Reserve(Pending& pending);
+  void Apply(Pending&& pending, Timestamp time) noexcept;
+
+  // Makes the encoder's record a snapshot of this state.
+  void Write(format::Encoder& encoder) const;
+  // Reads a snapshot, which core may have written with no server.
+  static absl::StatusOr<SessionState> Read(const format::Decoder& decoder);
+
+  GRADUS_FIELDS(id_, uid_, request_id_, revision_, create_time_, update_time_, origin_,
+                retry_window_, history_, probe_)
+
+ private:
+  v1::Session Describe(const v1::SessionSpec& spec, const core::Progress& progress,
+                       uint64_t revision, Timestamp update_time) const;
+
+  core::Run run_;
+  Policy policy_;
+  // Every durable step describes the session to the store, so the spec is converted only once.
+  std::shared_ptr<const v1::SessionSpec> shown_spec_;
+
+  std::string id_;
+  std::string uid_;
+  std::string request_id_;
+  uint64_t revision_ = 0;
+  Timestamp create_time_ = 0;
+  Timestamp update_time_ = 0;
+  Origin origin_;
+  RetryWindow retry_window_;
+  History history_;
+  core::CurvatureProbe probe_;
+};
+
+// A spec and a policy as they are stored, in snapshots and in the log.
+void WriteSettings(const core::Spec& spec, const Policy& policy, format::Encoder& encoder,
+                   format::proto::Settings& out);
+absl::StatusOr<Settings> ReadSettings(const format::proto::Settings& stored,
+                                      const format::Decoder& decoder);
+
+}  // namespace gradus::session

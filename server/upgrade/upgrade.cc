@@ -1,0 +1,235 @@
+#include "gradus/server/upgrade/upgrade.h"
+
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+
+#include "gradus/server/session/persistence/session_log.h"
+#include "gradus/server/store/postgres/database.h"
+#include "gradus/server/store/segments.h"
+#include "gradus/server/store/sqlite/folder.h"
+#include "gradus/server/upgrade/replay.h"
+
+namespace gradus::upgrade {
+namespace {
+
+using store::Path;
+
+// Lets a Store write within a transaction that its owner has begun, and will end.
+class OpenTransaction final : public store::Database {
+ public:
+  explicit OpenTransaction(store::Sql& sql) : sql_(sql) {}
+
+  void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
+    for (size_t i = 0; i < results.size(); ++i) results[i] = job(i, sql_);
+  }
+  absl::Status Read(Job job) override { return job(sql_); }
+  absl::Status Shrink() override { return absl::OkStatus(); }
+  bool shared() const override { return false; }
+
+ private:
+  store::Sql& sql_;
+};
+
+// Stands in for a session that could not be converted, so that it is listed, and is not begun again by
+// a script that resumes it.
+store::Revision Placeholder(const OldHead& old, const absl::Status& fault, const std::string& text) {
+  format::proto::Summary summary;
+  absl::IsDataLoss(fault) ? summary.set_damage(text) : summary.set_unsupported(text);
+  return {.head = {.name = old.name,
+                   .uid = old.damaged() ? "damaged:" + old.name.ToKey() : old.uid,
+                   .summary = summary.SerializeAsString(),
+                   .expires = old.expires}};
+}
+
+// Writes each old session to `target` as one snapshot. It gives the count of those that it could not
+// convert, whose old data the caller must keep in the place that `kept_in` names.
+absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
+                                       std::string_view kept_in) {
+  constexpr size_t kMostSessionsAtOnce = 1000;
+  constexpr size_t kMostBytesAtOnce = size_t{16} << 20;
+  GRADUS_ASSIGN_OR_RETURN(const std::vector<OldHead> heads, ReadOldHeads(old));
+  spdlog::info("upgrading the store from format 1 to format 2: {} sessions", heads.size());
+
+  size_t done = 0;
+  auto reported = std::chrono::steady_clock::now();
+  const auto report_progress = [&] {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - reported < std::chrono::seconds(1)) return;
+    spdlog::info("upgraded {} of {} sessions", done, heads.size());
+    reported = now;
+  };
+
+  size_t failures = 0;
+  std::vector<store::Revision> converted;
+  size_t bytes = 0;
+  for (const OldHead& head : heads) {
+    if (const auto state = ReplaySession(old, head, report_progress); state.ok()) {
+      converted.push_back(session::SessionLog().Start(head.name, *state, head.expires));
+    } else if (core::HasReason(state.status(), store::kStoreFailed)) {
+      return state.status();
+    } else {
+      const std::string text =
+          fmt::format("the session could not be upgraded from format 1: {}. Its old data is in {}",
+                      core::Message(state.status()), kept_in);
+      spdlog::error("session {}: {}", core::Quote(head.name.id), text);
+      converted.push_back(Placeholder(head, state.status(), text));
+      ++failures;
+    }
+    bytes += converted.back().record.size();
+    if (++done == heads.size() || converted.size() == kMostSessionsAtOnce ||
+        bytes >= kMostBytesAtOnce) {
+      GRADUS_RETURN_IF_ERROR(target.Commit(converted));
+      converted.clear();
+      bytes = 0;
+    }
+    report_progress();
+  }
+  return failures;
+}
+
+absl::Status Refusal(std::string_view place, std::string_view advice, const absl::Status& cause) {
+  return {cause.code(), fmt::format("cannot upgrade the store in {}: {}. Nothing is lost. {}", place,
+                                    core::Message(cause), advice)};
+}
+
+// ---- SQLite. The new database is built beside the old one, and then renamed over it.
+
+constexpr std::string_view kKeptDatabase = "gradus.format1.db";
+
+Path NewDatabaseIn(const Path& folder) { return folder / "gradus.db.new"; }
+
+absl::Status RemoveNewFiles(const Path& folder, store::FileSystem& files) {
+  const Path segments = store::Segments::FolderIn(folder);
+  GRADUS_RETURN_IF_ERROR(files.Remove(NewDatabaseIn(folder)));
+  GRADUS_RETURN_IF_ERROR(store::MakePrivateFolder(segments));
+  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(segments));
+  for (const std::string& name : names) GRADUS_RETURN_IF_ERROR(files.Remove(segments / name));
+  return files.Remove(segments);
+}
+
+// Refuses at once if the disk cannot even hold a copy of the old snapshots.
+absl::Status CheckFreeSpace(store::Sql& old, const Path& folder) {
+  const uint64_t needed = OldSnapshotBytes(old).value_or(0);
+  std::error_code unknown;
+  const uint64_t free = std::filesystem::space(folder, unknown).available;
+  if (needed <= free) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      fmt::format("it needs at least {} MiB of free disk, and has {}", (needed >> 20) + 1, free >> 20));
+}
+
+absl::StatusOr<size_t> BuildNewDatabase(store::Sql& old, const Path& folder,
+                                        store::FileSystem& files) {
+  GRADUS_ASSIGN_OR_RETURN(const auto sql, store::Sqlite::Open(NewDatabaseIn(folder),
+                                                              /*create=*/true, files.sqlite_vfs()));
+  // The file is of no use until it is renamed, so it needs no journal.
+  GRADUS_RETURN_IF_ERROR(sql->RunScript("PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL"));
+  GRADUS_RETURN_IF_ERROR(store::CreateTables(*sql));
+  GRADUS_RETURN_IF_ERROR(sql->Run("BEGIN"));
+  auto database = std::make_unique<OpenTransaction>(*sql);
+  GRADUS_ASSIGN_OR_RETURN(auto segments, store::Segments::Open(folder, files, *database));
+  store::Store target(std::move(database), std::move(segments));
+  GRADUS_ASSIGN_OR_RETURN(const size_t failures, ConvertSessions(old, target, kKeptDatabase));
+  GRADUS_RETURN_IF_ERROR(sql->Run("COMMIT"));
+  return failures;
+}
+
+// Does all that comes before the renaming.
+absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folder,
+                           store::FileSystem& files) {
+  const Path database = store::DatabaseIn(folder);
+  GRADUS_RETURN_IF_ERROR(RemoveNewFiles(folder, files));
+  GRADUS_RETURN_IF_ERROR(CheckFreeSpace(*old, folder));
+  GRADUS_ASSIGN_OR_RETURN(const size_t failures, BuildNewDatabase(*old, folder, files));
+
+  // SQLite would apply the old write-ahead log to the new database, so that log must be gone for good.
+  GRADUS_RETURN_IF_ERROR(old->RunScript("PRAGMA synchronous = FULL; PRAGMA busy_timeout = 10000"));
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t busy, old->Number("PRAGMA wal_checkpoint(TRUNCATE)"));
+  if (busy != 0) return absl::UnavailableError("another program is reading the database");
+  old.reset();
+  for (const char* suffix : {"-wal", "-shm"})
+    GRADUS_RETURN_IF_ERROR(files.Remove(database.string() + suffix));
+  if (failures > 0) {
+    GRADUS_RETURN_IF_ERROR(files.Remove(folder / kKeptDatabase));
+    GRADUS_RETURN_IF_ERROR(files.Link(database, folder / kKeptDatabase));
+  }
+  return files.SyncFolder(folder);
+}
+
+absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
+  const Path database = store::DatabaseIn(folder);
+  GRADUS_ASSIGN_OR_RETURN(const store::LockFile lock, store::LockDataFolder(folder));
+  GRADUS_ASSIGN_OR_RETURN(auto old,
+                          store::Sqlite::Open(database, /*create=*/false, files.sqlite_vfs()));
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t version, store::ReadVersion(*old, folder));
+  if (version != 1) return absl::OkStatus();
+  if (const absl::Status prepared = PrepareSqlite(std::move(old), folder, files); !prepared.ok()) {
+    RemoveNewFiles(folder, files).IgnoreError();
+    return Refusal(folder.string(),
+                   "The upgrade needs room on the disk for a second copy of the sessions; until "
+                   "then, release 0.1 can still serve the store",
+                   prepared);
+  }
+  GRADUS_RETURN_IF_ERROR(files.Rename(NewDatabaseIn(folder), database));
+  spdlog::info("upgraded the store");
+  return absl::OkStatus();
+}
+
+// ---- PostgreSQL. One transaction makes the new tables and drops the old ones.
+
+absl::Status ConvertTables(store::Postgres& sql) {
+  // Every write of a 0.1 server that changes a session begins with its head. Such writes now wait, and
+  // fail when the table is gone.
+  GRADUS_RETURN_IF_ERROR(sql.Run("LOCK TABLE heads IN ACCESS EXCLUSIVE MODE"));
+  GRADUS_RETURN_IF_ERROR(store::CreateTables(sql));
+  auto database = std::make_unique<OpenTransaction>(sql);
+  auto pieces = store::MakePieceTable(*database);
+  store::Store target(std::move(database), std::move(pieces));
+  GRADUS_ASSIGN_OR_RETURN(const size_t failures,
+                          ConvertSessions(sql, target, "the tables gradus.format1_*"));
+  // 0.1 takes `loose` before `pieces`. The same order here cannot deadlock with it.
+  GRADUS_RETURN_IF_ERROR(sql.RunScript("DROP TABLE loose, totals"));
+  GRADUS_RETURN_IF_ERROR(sql.RunScript(failures == 0 ? "DROP TABLE heads, records, pieces" : R"(
+      ALTER TABLE heads RENAME TO format1_heads;
+      ALTER TABLE records RENAME TO format1_records;
+      ALTER TABLE pieces RENAME TO format1_pieces)"));
+  return sql.Run("COMMIT");
+}
+
+absl::Status UpgradePostgres(const std::string& url) {
+  GRADUS_ASSIGN_OR_RETURN(const auto sql, store::Postgres::Connect(url));
+  GRADUS_ASSIGN_OR_RETURN(const uint64_t version, store::BeginStartUp(*sql));
+  if (version != 1) return absl::OkStatus();  // Another replica may have been quicker.
+  sql->DisableTimeout();
+  GRADUS_RETURN_IF_ERROR(sql->RunScript(R"(
+      SET LOCAL idle_in_transaction_session_timeout = 0;
+      SET LOCAL lock_timeout = 0;
+      SET LOCAL statement_timeout = 0)"));
+  if (const absl::Status converted = ConvertTables(*sql); !converted.ok()) {
+    return Refusal("PostgreSQL",
+                   "The upgrade needs room on the database's disk for a second copy of the "
+                   "sessions, and a user who owns the tables",
+                   converted);
+  }
+  spdlog::info("upgraded the store");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<store::Store>> OpenOrUpgradeSqlite(const Path& folder,
+                                                                  store::FileSystem& files) {
+  auto opened = store::OpenSqlite(folder, files);
+  if (!core::HasReason(opened.status(), core::kOtherRelease)) return opened;
+  GRADUS_RETURN_IF_ERROR(UpgradeSqlite(folder, files));
+  return store::OpenSqlite(folder, files);
+}
+
+absl::StatusOr<std::unique_ptr<store::Store>> OpenOrUpgradePostgres(const std::string& url) {
+  auto opened = store::OpenPostgres(url);
+  if (!core::HasReason(opened.status(), core::kOtherRelease)) return opened;
+  GRADUS_RETURN_IF_ERROR(UpgradePostgres(url));
+  return store::OpenPostgres(url);
+}
+
+}  // namespace gradus::upgrade
