@@ -28,7 +28,7 @@ gradus_core_layer(run SOURCES run.cc registry.cc
   LINKS PUBLIC gradus_elementwise gradus_search PRIVATE hwy::hwy)
 gradus_core_layer(analysis SOURCES analysis/*.cc LINKS PUBLIC gradus_run PRIVATE Eigen3::Eigen)
 gradus_core_layer(format SOURCES format/*.cc
-  LINKS PUBLIC gradus_run gradus_messages absl::flat_hash_map)
+  LINKS PUBLIC gradus_run gradus_messages absl::hash)
 gradus_core_layer(core SOURCES optimizer.cc LINKS PUBLIC gradus_run Eigen3::Eigen PRIVATE gradus_format)
 add_library(gradus::core ALIAS gradus_core)
 

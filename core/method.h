@@ -20,7 +20,8 @@ namespace gradus::core {
 
 struct Box;
 
-// Why a run cannot go on from a step. Neither reason counts if that step turns out to have converged.
+// Why a run cannot go on from a step. Neither reason counts if that step turns out to have
+// converged.
 struct Obstacle {
   std::string stall_reason;  // If this is set, the step is applied and the run ends as stalled.
   absl::Status refusal;      // If this is an error, the step is refused.
@@ -46,8 +47,8 @@ class Method {
   // one that its latest evaluation cannot be trusted to meet.
   virtual StopRules RulesInForce(const State& /*state*/, StopRules rules) const { return rules; }
 
-  // Called when the stop rules have been applied to `change`, and the run is stopped either there or
-  // in `before`. `stalled` says whether Tell gave a stall reason.
+  // Called when the stop rules have been applied to `change`, and the run is stopped either there
+  // or in `before`. `stalled` says whether Tell gave a stall reason.
   virtual void OnStopOrReopen(const State& before, bool stalled, Change& change) const = 0;
 
   // Fits a state that was made under the spec `before` to this method's settings. It must keep the

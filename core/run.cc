@@ -151,7 +151,8 @@ absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
   }
   // The method sees the answers in order of id, so its step does not depend on their arrival.
   std::vector<Evaluation>& answers = change.state.answers;
-  const auto place = std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
+  const auto place =
+      std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
   answers.insert(place, evaluation)->gradient = evaluation.gradient.As(spec_.data_type);
   if (answers.size() == state_.requests.size())
     GRADUS_RETURN_IF_ERROR(MakeStep(std::exchange(answers, {}), change));

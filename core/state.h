@@ -109,8 +109,8 @@ struct State {
 // The way from one state to the next, which has been computed but not yet applied.
 struct Change {
   State state;
-  // If this is set, the point and the slots of `state` hold only these rows, and the other rows keep
-  // their values.
+  // If this is set, the point and the slots of `state` hold only these rows, and the other rows
+  // keep their values.
   std::optional<Rows> rows;
 };
 

@@ -34,7 +34,8 @@ struct ReceivedPayload {
   std::vector<std::string_view> parts;  // Empty if the payload was parsed into the message.
 };
 
-// Whole messages, with no payload held apart. Parse empties `buffer`, and Serialize replaces its contents.
+// Whole messages, with no payload held apart. Parse empties `buffer`, and Serialize replaces its
+// contents.
 grpc::Status Parse(grpc::ByteBuffer& buffer, google::protobuf::Message& message);
 grpc::Status Serialize(const google::protobuf::Message& message, grpc::ByteBuffer& buffer);
 

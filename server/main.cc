@@ -42,7 +42,8 @@ absl::StatusOr<std::optional<rpc::Tokens>> ReadTokens(const std::string& path) {
   return absl::InvalidArgumentError(fmt::format("{}: {}", path, core::Message(tokens.status())));
 }
 
-// While the store opens, a signal ends the process at once. An upgrade can be long, and is safe to kill.
+// While the store opens, a signal ends the process at once. An upgrade can be long, and is safe to
+// kill.
 absl::StatusOr<std::unique_ptr<store::Store>> OpenStore(const Flags& flags,
                                                         const sigset_t& stop_signals) {
   pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
@@ -88,8 +89,7 @@ absl::Status Serve(const Flags& flags) {
 
   GRADUS_ASSIGN_OR_RETURN(const rpc::Server::Options options, ServerOptions(flags));
   GRADUS_ASSIGN_OR_RETURN(std::optional<rpc::Tokens> tokens, ReadTokens(flags.token_file));
-  const bool locked =
-      !options.certificate.empty() && (tokens || !options.client_authority.empty());
+  const bool locked = !options.certificate.empty() && (tokens || !options.client_authority.empty());
   GRADUS_ASSIGN_OR_RETURN(rpc::Address address,
                           rpc::ClaimAddress(flags.listen, locked || flags.insecure));
   rpc::Metrics metrics;

@@ -14,8 +14,8 @@ function(gradus_tests folder)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=200" TIMEOUT 900)
 endfunction()
 
-gradus_tests(core gradus_core hwy::hwy nlohmann_json::nlohmann_json rapidcheck)
-gradus_tests(server gradus_session SQLite::SQLite3 spdlog::spdlog)
+gradus_tests(core gradus_core gradus_format hwy::hwy nlohmann_json::nlohmann_json rapidcheck)
+gradus_tests(server gradus_session gradus_upgrade SQLite3::SQLite3 spdlog::spdlog)
 gradus_tests(client gradus_client gradus_formats gradus_rpc)
 
 add_subdirectory(bench)

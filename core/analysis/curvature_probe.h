@@ -26,7 +26,8 @@ class CurvatureProbe {
   // Makes the probe sample more often for a while.
   void OnSpecChanged();
 
-  // The extremes over the whole run. They are unset unless three of the last four windows gave an estimate.
+  // The extremes over the whole run. They are unset unless three of the last four windows gave an
+  // estimate.
   std::optional<Spectrum> spectrum() const;
   bool has_seen_enough() const { return verdicts_.size() >= 3; }
   bool quadratic() const { return quadratic_; }

@@ -87,8 +87,8 @@ class RuleDriver final : public Method {
     // A look-ahead point that was never issued may lie outside the new bounds.
     const bool new_bounds = spec_.bounds != before.bounds;
     if (new_bounds) request.point = box_.Clamp(request.point);
-    // At the step limit, the latest evaluation is not of the solution. Under other bounds, groups or
-    // decay, its max|g| would be different. In neither case can it show convergence.
+    // At the step limit, the latest evaluation is not of the solution. Under other bounds, groups
+    // or decay, its max|g| would be different. In neither case can it show convergence.
     return state.progress.state == RunState::kConverged && !new_bounds &&
            spec_.groups == before.groups && !changed("weight_decay");
   }
@@ -98,7 +98,8 @@ class RuleDriver final : public Method {
     const auto is_filled = [](const Named<Vector>::Entry& slot, std::string_view name) {
       return slot.name == name && !slot.value.empty();
     };
-    return rule != nullptr && state.requests.size() == 1 && state.request().want != Want::kProduct &&
+    return rule != nullptr && state.requests.size() == 1 &&
+           state.request().want != Want::kProduct &&
            std::ranges::equal(rule->slots, form_.slots, is_filled);
   }
 
@@ -173,7 +174,8 @@ class RuleDriver final : public Method {
     };
     add_array(state.request().point, next.request().point);
     const auto* from = std::get<RuleState>(state.method).slots.begin();
-    for (auto& slot : std::get<RuleState>(next.method).slots) add_array((from++)->value, slot.value);
+    for (auto& slot : std::get<RuleState>(next.method).slots)
+      add_array((from++)->value, slot.value);
     return pass;
   }
 

@@ -63,7 +63,8 @@ PassResult FusedLoop(const Formula rule, const Pass pass, std::index_sequence<kS
 
     rule.Update(at, seen, x, slots[kSlot]...);
 
-    non_finite = non_finite.raw | (((g - g).raw | (x - x).raw) | ... | (slots[kSlot] - slots[kSlot]).raw);
+    non_finite =
+        non_finite.raw | (((g - g).raw | (x - x).raw) | ... | (slots[kSlot] - slots[kSlot]).raw);
     if (at.bounded) x = Clamp(x, at.lower, at.upper);
     FlushSubnormal(x).Store(pass.out[0], i, pass.non_temporal);
     (FlushSubnormal(slots[kSlot]).Store(pass.out[kSlot + 1], i, pass.non_temporal), ...);

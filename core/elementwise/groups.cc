@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradus/core/settings/hyperparameters.h"
 #include "gradus/core/linalg/algebra.h"
+#include "gradus/core/settings/hyperparameters.h"
 
 namespace gradus::core {
 namespace {

@@ -55,7 +55,9 @@ PassResult RunGroups(const Kernel& kernel, const Pass& pass) {
   constexpr size_t kLeastPerThread = size_t{256} << 10;
   const size_t parts = std::min(ThreadCount(), pass.size / kLeastPerThread);
   if (parts < 2) return kernel(pass);
-  const auto start = [&](size_t part) { return pass.size / kKernelGroup * part / parts * kKernelGroup; };
+  const auto start = [&](size_t part) {
+    return pass.size / kKernelGroup * part / parts * kKernelGroup;
+  };
   std::vector<PassResult> results(parts);
   ParallelFor(parts, [&](size_t part) {
     results[part] = kernel(Part(pass, start(part), start(part + 1) - start(part)));

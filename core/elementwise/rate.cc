@@ -54,7 +54,8 @@ double ScheduleFactor(const Schedule& schedule, uint64_t move) {
   return schedule.factor + (1 - schedule.factor) * left;
 }
 
-absl::StatusOr<double> ScheduledRate(const Spec& spec, uint64_t move, const Evaluation& evaluation) {
+absl::StatusOr<double> ScheduledRate(const Spec& spec, uint64_t move,
+                                     const Evaluation& evaluation) {
   if (evaluation.sets_rate()) return GivenRate(spec, evaluation);
   return spec.hyperparameters["learning_rate"] * ScheduleFactor(spec.schedule, move);
 }

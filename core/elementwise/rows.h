@@ -22,8 +22,8 @@ void GatherRows(const Rows& rows, size_t row_size, State& state);
 // Copies any table of a rule's state that a reader still holds, so that ScatterRows need not.
 void UnshareTables(State& state);
 
-// The reverse of GatherRows. It writes the rows of `part` into the tables of `whole`, which must not
-// be shared, and then moves those tables into `part`.
+// The reverse of GatherRows. It writes the rows of `part` into the tables of `whole`, which must
+// not be shared, and then moves those tables into `part`.
 void ScatterRows(const Rows& rows, State& whole, State& part) noexcept;
 
 }  // namespace gradus::core

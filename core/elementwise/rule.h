@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "gradus/core/settings/hyperparameters.h"
 #include "gradus/core/elementwise/pass.h"
+#include "gradus/core/settings/hyperparameters.h"
 
 namespace gradus::core {
 
@@ -21,8 +21,8 @@ inline constexpr std::string_view kIterate = "iterate";
 // The slot that holds p, where the step was x ← x − αp. A rule that adapts its rate must have it.
 inline constexpr std::string_view kDirection = "direction";
 
-// These two are Taylor series. The C library's functions are quicker, but may differ in the last bit
-// from one version to the next, and a replay must not. This one is for x from 0 to 5.
+// These two are Taylor series. The C library's functions are quicker, but may differ in the last
+// bit from one version to the next, and a replay must not. This one is for x from 0 to 5.
 constexpr double SeriesExp(double x) {
   double sum = 1;
   for (int k = 40; k > 0; --k) sum = 1 + sum * x / k;

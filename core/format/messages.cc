@@ -93,17 +93,17 @@ std::vector<const FieldDescriptor*> FindFields(std::string_view names, const Mes
 }
 
 // Protobuf's reflection has four differently named calls for each type.
-#define GRADUS_SCALAR_FIELD(Type, Parameter, Name)                                             \
-  void Put(Parameter value, Message& message, const FieldDescriptor* field) {                  \
-    const auto& reflection = *message.GetReflection();                                         \
-    field->is_repeated() ? reflection.Add##Name(&message, field, value)                        \
-                         : reflection.Set##Name(&message, field, value);                       \
-  }                                                                                            \
-  void Get(const Place& place, std::add_lvalue_reference_t<Type> value) {                      \
-    const auto& [message, field, index] = place;                                               \
-    const auto& reflection = *message.GetReflection();                                         \
-    value = field->is_repeated() ? reflection.GetRepeated##Name(message, field, index)         \
-                                 : reflection.Get##Name(message, field);                       \
+#define GRADUS_SCALAR_FIELD(Type, Parameter, Name)                                     \
+  void Put(Parameter value, Message& message, const FieldDescriptor* field) {          \
+    const auto& reflection = *message.GetReflection();                                 \
+    field->is_repeated() ? reflection.Add##Name(&message, field, value)                \
+                         : reflection.Set##Name(&message, field, value);               \
+  }                                                                                    \
+  void Get(const Place& place, std::add_lvalue_reference_t<Type> value) {              \
+    const auto& [message, field, index] = place;                                       \
+    const auto& reflection = *message.GetReflection();                                 \
+    value = field->is_repeated() ? reflection.GetRepeated##Name(message, field, index) \
+                                 : reflection.Get##Name(message, field);               \
   }
 GRADUS_SCALAR_FIELD(bool, bool, Bool)
 GRADUS_SCALAR_FIELD(double, double, Double)

@@ -12,7 +12,7 @@
 
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
 #include <google/protobuf/duration.pb.h>
 #include <google/protobuf/message.h>
 
@@ -20,6 +20,7 @@
 #include <optional>
 #include <ranges>
 #include <span>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -53,7 +54,9 @@ class VectorTable {
 
  private:
   std::vector<core::Vector> vectors_;
-  absl::flat_hash_map<std::pair<const char*, size_t>, uint32_t> places_;
+  // Abseil's own maps do not survive a failed allocation.
+  using Elements = std::pair<const char*, size_t>;
+  std::unordered_map<Elements, uint32_t, absl::Hash<Elements>> places_;
 };
 
 namespace detail {

@@ -41,30 +41,30 @@ Record Encoder::Finish(const VectorTable& previous) {
   Record record;
   for (const core::Vector& vector : table().vectors()) {
     const uint32_t source = previous.Find(vector);
-    header_.add_vector_sources(source);
+    header_->add_vector_sources(source);
     if (source != 0) continue;
-    proto::Header::Payload& described = *header_.add_payloads();
+    proto::Header::Payload& described = *header_->add_payloads();
     described.set_type(ToProto(vector.type()));
     described.set_size(vector.size());
     described.set_checksum(core::Digest(vector.bytes()));
     record.payload.push_back(vector);
   }
-  record.header = header_.SerializeAsString();
+  record.header = header_->SerializeAsString();
   return record;
 }
 
 absl::StatusOr<Decoder> Decoder::Read(std::string_view header, const core::ByteSource& payload,
                                       const VectorTable& previous) {
   Decoder decoder;
-  GRADUS_RETURN_IF_ERROR(ParseStored(header, decoder.header_));
-  const auto& payloads = decoder.header_.payloads();
+  GRADUS_RETURN_IF_ERROR(ParseStored(header, *decoder.header_));
+  const auto& payloads = decoder.header_->payloads();
   auto next_payload = payloads.begin();
-  for (const uint32_t source : decoder.header_.vector_sources()) {
+  for (const uint32_t source : decoder.header_->vector_sources()) {
     if (source > previous.vectors().size() || (source == 0 && next_payload == payloads.end()))
       return core::Damaged("it refers to a vector that is missing");
-    GRADUS_ASSIGN_OR_RETURN(
-        const core::Vector vector,
-        source > 0 ? previous.vectors()[source - 1] : ReadVector(*next_payload++, payload));
+    GRADUS_ASSIGN_OR_RETURN(const core::Vector vector, source > 0
+                                                           ? previous.vectors()[source - 1]
+                                                           : ReadVector(*next_payload++, payload));
     decoder.table_.Add(vector);
   }
   GRADUS_RETURN_IF_ERROR(core::CheckAtEnd(payload));

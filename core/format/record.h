@@ -1,5 +1,5 @@
-// A record is a snapshot or a log entry in format 2: a protobuf header, and after it the elements of
-// its vectors as raw bytes. docs/storage.md describes the format.
+// A record is a snapshot or a log entry in format 2: a protobuf header, and after it the elements
+// of its vectors as raw bytes. docs/storage.md describes the format.
 
 #pragma once
 
@@ -23,16 +23,31 @@ struct Record {
   size_t size() const;
 };
 
+// A message with an arena of its own. That makes it quicker to build, and safe to destroy after a
+// failed allocation, which can leave a oneof of a plain message pointing nowhere.
+template <class T>
+class OnArena {
+ public:
+  T& operator*() const { return *message_; }
+  T* operator->() const { return message_; }
+
+ private:
+  std::unique_ptr<google::protobuf::Arena> arena_ = std::make_unique<google::protobuf::Arena>();
+  T* message_ = T::default_instance().New(arena_.get());
+};
+
 // Makes one record. The caller fills in the content of `header()`, with Write for its structs.
 class Encoder : public MessageWriter {
  public:
-  proto::Header& header() { return header_; }
+  proto::Header& header() { return *header_; }
 
-  // Vectors that are in `previous`, the table of the record before, are referred to and not repeated.
+  // Vectors that are in `previous`, the table of the record before, are referred to and not
+  // repeated.
   Record Finish(const VectorTable& previous = {});
 
  private:
-  proto::Header header_;
+  friend class Decoder;
+  OnArena<proto::Header> header_;
 };
 
 // One record that has been read.
@@ -45,16 +60,16 @@ class Decoder {
 
   // What reading the record of `encoder` would give.
   explicit Decoder(Encoder&& encoder)
-      : header_(std::move(encoder.header())), table_(std::move(encoder.table())) {}
+      : header_(std::move(encoder.header_)), table_(std::move(encoder.table())) {}
 
-  const proto::Header& header() const { return header_; }
+  const proto::Header& header() const { return *header_; }
   const VectorTable& table() const { return table_; }
   MessageReader reader() const { return MessageReader(table_.vectors()); }
 
  private:
   Decoder() = default;
 
-  proto::Header header_;
+  OnArena<proto::Header> header_;
   VectorTable table_;
 };
 

@@ -1,5 +1,5 @@
-// A run as a snapshot, and a snapshot as a file. Optimizer::Save and the server's exports both write
-// such files.
+// A run as a snapshot, and a snapshot as a file. Optimizer::Save and the server's exports both
+// write such files.
 
 #pragma once
 

@@ -1,5 +1,9 @@
 #include "gradus/core/format/spec.h"
 
+#include <absl/strings/escaping.h>
+
+#include <locale>
+
 #include "gradus/core/base/digest.h"
 
 namespace gradus::format {
@@ -29,6 +33,17 @@ void SetNumber(double value, Message& message, const FieldDescriptor* field) {
     default:
       return detail::Put(value, message, field);
   }
+}
+
+constexpr size_t kLongestName = 128;
+
+bool IsUtf8(const std::string& text) {
+  using Converter = std::codecvt<char32_t, char8_t, std::mbstate_t>;
+  const std::u8string bytes(text.begin(), text.end());
+  std::mbstate_t state{};
+  return std::use_facet<Converter>(std::locale::classic())
+             .length(state, bytes.data(), bytes.data() + bytes.size(), bytes.size()) ==
+         std::ssize(bytes);
 }
 
 core::Schedule ScheduleFrom(const v1::Schedule& schedule) {
@@ -78,7 +93,8 @@ std::string ValueText(const detail::Place& place) {
     case FieldDescriptor::CPPTYPE_STRING:
       return core::Quote(ValueAt<std::string>(place));
     case FieldDescriptor::CPPTYPE_ENUM:
-      return std::string(place.message.GetReflection()->GetEnum(place.message, place.field)->name());
+      return std::string(
+          place.message.GetReflection()->GetEnum(place.message, place.field)->name());
     default:
       break;
   }
@@ -114,6 +130,11 @@ void ToProto(const core::Spec& spec, v1::SessionSpec& out) {
   out.set_data_type(ToProto(spec.data_type));
   if (spec.schedule != core::Schedule{}) WriteSchedule(spec.schedule, *out.mutable_schedule());
   ToMessage(spec, out);
+  // A C++ program can give a name in any encoding, but protobuf cannot read back what is not UTF-8.
+  for (v1::Group& group : *out.mutable_groups()) {
+    if (!IsUtf8(group.name()))
+      group.set_name(absl::CHexEscape(group.name()).substr(0, kLongestName));
+  }
 }
 
 absl::StatusOr<core::Spec> FromProto(const v1::SessionSpec& spec) {

@@ -16,10 +16,13 @@ constexpr size_t kMostSpares = 64;
 
 class Spares {
  public:
+  // Keep runs in destructors, so it must never need to allocate.
+  Spares() { blocks_.reserve(kMostSpares); }
+
   char* Take(size_t bytes) {
     {
       const std::lock_guard lock(mutex_);
-      // Newest first: it is the likeliest to be in the cache.
+      // The newest is taken, since it is the likeliest to be in the cache.
       const auto found = std::find_if(blocks_.rbegin(), blocks_.rend(),
                                       [bytes](const Block& block) { return block.bytes == bytes; });
       if (found != blocks_.rend()) {
@@ -54,7 +57,7 @@ class Spares {
     bool idle = false;
   };
 
-  // `mutex_` is held.
+  // `mutex_` must be held.
   size_t FreeOldest() {
     const Block oldest = blocks_.front();
     blocks_.erase(blocks_.begin());
@@ -63,10 +66,10 @@ class Spares {
   }
 
   std::mutex mutex_;
-  std::vector<Block> blocks_;  // Oldest first.
+  std::vector<Block> blocks_;  // The oldest comes first.
 };
 
-// Never destroyed, since a vector with static storage may outlive it.
+// It is never destroyed, since a vector with static storage may outlive it.
 Spares& TheSpares() {
   static auto* const spares = new Spares;
   return *spares;

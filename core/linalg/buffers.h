@@ -8,8 +8,8 @@
 
 namespace gradus::core {
 
-// The buffer is aligned to a cache line. Spares never raise the peak: a request that none of them fits first
-// frees as many bytes of them as it needs.
+// The buffer is aligned to a cache line. Spares never raise the peak: a request that none of them
+// fits first frees as many bytes of them as it needs.
 std::shared_ptr<char> AllocateBuffer(size_t bytes);
 
 // Frees the spares that no one has taken since the previous call.

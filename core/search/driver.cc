@@ -48,7 +48,8 @@ class SearchDriver final : public Method {
   // A run that ends without converging gives the lowest point that it saw.
   Vector Solution(const State& state) const override {
     const auto& search = std::get<SearchState>(state.method);
-    const bool at_iterate = state.progress.running() || state.progress.state == RunState::kConverged;
+    const bool at_iterate =
+        state.progress.running() || state.progress.state == RunState::kConverged;
     return at_iterate ? search.iterate.point : search.best.point;
   }
 
@@ -128,7 +129,8 @@ class SearchDriver final : public Method {
     if (!evaluation.failed)
       GRADUS_RETURN_IF_ERROR(CheckValuePresent(evaluation, Want::kValueAndGradient));
     SearchState& search = SearchOf(state);
-    EvaluatedPoint trial{state.request().point, evaluation.gradient, evaluation.value.value_or(NAN)};
+    EvaluatedPoint trial{state.request().point, evaluation.gradient,
+                         evaluation.value.value_or(NAN)};
     const double step = line.step();
     Verdict verdict = Verdict::kHigher;
     if (evaluation.failed || !std::isfinite(trial.value) || trial.gradient.FirstNonFinite()) {
@@ -136,8 +138,9 @@ class SearchDriver final : public Method {
     } else {
       trial = WithNorm(trial);
       RecordTrial(trial, state);
-      verdict = line.Observe(trial.value - search.iterate.value, Dot(trial.gradient, search.direction),
-                             trial.gradient_norm <= RulesInForce(state, spec_.stop).gradient_tolerance);
+      verdict =
+          line.Observe(trial.value - search.iterate.value, Dot(trial.gradient, search.direction),
+                       trial.gradient_norm <= RulesInForce(state, spec_.stop).gradient_tolerance);
     }
     if (verdict == Verdict::kLower) search.lowest_trial = trial;
 

@@ -88,11 +88,14 @@ LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_e
   constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
   ++state_.samples;
   LineSample sample{.step = state_.step, .change = change, .slope = slope};
-  if (!std::isfinite(change) || !std::isfinite(slope)) sample = {state_.step, kUndefined, kUndefined};
-  const double predicted = state_.low.change + (state_.step - state_.low.step) * (state_.low.slope + slope) / 2;
+  if (!std::isfinite(change) || !std::isfinite(slope))
+    sample = {state_.step, kUndefined, kUndefined};
+  const double predicted =
+      state_.low.change + (state_.step - state_.low.step) * (state_.low.slope + slope) / 2;
   if (std::abs(sample.change - predicted) <= state_.options.noise) sample.change = predicted;
 
-  const bool decreased = sample.change <= kSufficientDecrease * state_.step * state_.options.initial_slope;
+  const bool decreased =
+      sample.change <= kSufficientDecrease * state_.step * state_.options.initial_slope;
   if (!decreased || sample.change > state_.low.change) {
     state_.high = sample;
     state_.bracketed = true;
@@ -116,8 +119,10 @@ double LineSearch::Extrapolate(const LineSample& previous) const {
   const double stride = state_.low.step - previous.step;
   double guess = CubicMinimum(previous, state_.low);
   // Failing that, where the slope would reach zero if it went on rising as it has.
-  if (!(guess > state_.low.step)) guess = state_.low.step + stride * state_.low.slope / (previous.slope - state_.low.slope);
-  const double furthest = state_.low.step + (guess > state_.low.step ? kModelledGrowth : kBlindGrowth) * stride;
+  if (!(guess > state_.low.step))
+    guess = state_.low.step + stride * state_.low.slope / (previous.slope - state_.low.slope);
+  const double furthest =
+      state_.low.step + (guess > state_.low.step ? kModelledGrowth : kBlindGrowth) * stride;
   return std::min({guess > state_.low.step ? guess : furthest, furthest, state_.options.max_step});
 }
 
@@ -127,8 +132,7 @@ double LineSearch::Interpolate() {
   if (std::isnan(state_.high.change)) {
     // The edge of the domain could be anywhere. After two tries, look for it by decades.
     if (state_.low.step == 0 && state_.samples > 2) share = 0.1;
-  } else if (state_.older_width == 0 ||
-             width < kRequiredShrink * state_.older_width) {
+  } else if (state_.older_width == 0 || width < kRequiredShrink * state_.older_width) {
     const double modelled = ShareOfBracket(state_.low, state_.high);
     if (modelled > 0 && modelled < 1) share = std::clamp(modelled, kNearestShare, kFurthestShare);
   }
@@ -153,8 +157,8 @@ bool LineSearch::exhausted() const {
   // The value rose at a point whose slope says it is falling, and all that the slopes promise in
   // between is lost in the noise.
   const double width = std::abs(state_.high.step - state_.low.step);
-  const bool contradicted =
-      state_.high.slope * state_.low.slope > 0 && width * std::abs(state_.low.slope) <= state_.options.noise;
+  const bool contradicted = state_.high.slope * state_.low.slope > 0 &&
+                            width * std::abs(state_.low.slope) <= state_.options.noise;
   return contradicted || width <= kNarrowestBracket * state_.low.step;
 }
 

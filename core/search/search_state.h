@@ -1,6 +1,6 @@
-// What the searches remember between two evaluations. It is plain data, so a run can be saved in the
-// middle of a line search. Every vector has the run's type and dimension, or is empty until it is
-// first needed.
+// What the searches remember between two evaluations. It is plain data, so a run can be saved in
+// the middle of a line search. Every vector has the run's type and dimension, or is empty until it
+// is first needed.
 
 #pragma once
 

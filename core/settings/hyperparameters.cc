@@ -33,8 +33,9 @@ absl::Status CheckRange(std::string_view name, double value, const Range& range,
 }
 
 absl::StatusOr<Hyperparameters> ResolveHyperparameters(std::string_view method,
-                                        std::span<const Hyperparameter> table,
-                                        const Hyperparameters& given, DataType type) {
+                                                       std::span<const Hyperparameter> table,
+                                                       const Hyperparameters& given,
+                                                       DataType type) {
   for (const auto& [name, value] : given) {
     if (std::ranges::find(table, name, &Hyperparameter::name) != table.end()) continue;
     std::vector<std::string_view> names;

@@ -37,8 +37,7 @@ void ApplyStopRules(const StopRules& rules, State& state) {
     progress.state = RunState::kConverged;
     progress.stop_reason = fmt::format("max|g| is {:.3g}, within the gradient tolerance of {:.3g}",
                                        *progress.gradient_norm, *rules.gradient_tolerance);
-  } else if (rules.value_tolerance && value_change &&
-             *value_change <= *rules.value_tolerance) {
+  } else if (rules.value_tolerance && value_change && *value_change <= *rules.value_tolerance) {
     progress.state = RunState::kConverged;
     progress.stop_reason =
         fmt::format("the value changed by {:.3g} of its size, within the value tolerance of {:.3g}",

@@ -16,8 +16,8 @@ namespace gradus::async {
 
 using Clock = std::chrono::steady_clock;
 
-// A suspended coroutine, as a link in a list. It lives in that coroutine's own frame, so queueing it
-// allocates nothing and cannot fail.
+// A suspended coroutine, as a link in a list. It lives in that coroutine's own frame, so queueing
+// it allocates nothing and cannot fail.
 struct Suspended {
   std::coroutine_handle<> handle;
   Suspended* next = nullptr;
@@ -79,8 +79,8 @@ class TaskGroup {
  public:
   ~TaskGroup() { Wait(); }
 
-  // Runs `task` on this thread until it first suspends. Its status, or a failed allocation in it, is
-  // ignored: the task must report its own failures.
+  // Runs `task` on this thread until it first suspends. Its status, or a failed allocation in it,
+  // is ignored: the task must report its own failures.
   Detached Spawn(Task<absl::Status> task);
 
   void Wait();
@@ -93,8 +93,8 @@ class TaskGroup {
 
 class Wakeup;
 
-// A coroutine stays on whichever thread resumed it, which is often one that serves the network. So it
-// must enter `io` before anything that blocks, and `compute` before anything long.
+// A coroutine stays on whichever thread resumed it, which is often one that serves the network. So
+// it must enter `io` before anything that blocks, and `compute` before anything long.
 class Scheduler {
  public:
   Scheduler(size_t compute_threads, size_t io_threads);
@@ -107,8 +107,8 @@ class Scheduler {
   // Work that no call is waiting for goes here, so that it never stands in the way of a commit.
   ThreadPool background{2};
 
-  // Enters `compute` if the work ahead passes over so many bytes that it would hold up other calls. A
-  // hop costs about as much as a pass over a tenth of that limit.
+  // Enters `compute` if the work ahead passes over so many bytes that it would hold up other calls.
+  // A hop costs about as much as a pass over a tenth of that limit.
   ThreadPool::Hop ComputeIfLarge(size_t bytes) {
     constexpr size_t kMostInlineBytes = size_t{4} << 20;
     return {{}, compute, /*needed=*/bytes > kMostInlineBytes};

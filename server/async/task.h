@@ -14,11 +14,11 @@
 
 namespace gradus::async {
 
-// The result of a coroutine, which starts when it is awaited. It may go on on another thread after any
-// co_await. Its reference parameters must outlive it, which they do if it is awaited at once.
+// The result of a coroutine, which starts when it is awaited. It may go on on another thread after
+// any co_await. Its reference parameters must outlive it, which they do if it is awaited at once.
 //
-// GCC 12 can destroy a braced temporary twice in an expression that has co_await in it, and mishandles
-// co_await in a condition or in the arms of ?:. Give such values names first.
+// GCC 12 can destroy a braced temporary twice in an expression that has co_await in it, and
+// mishandles co_await in a condition or in the arms of ?:. Give such values names first.
 template <class T>
 class [[nodiscard]] Task {
  public:
@@ -42,8 +42,8 @@ class [[nodiscard]] Task {
     friend Task;
 
     std::coroutine_handle<> caller_;
-    // Of the coroutine's end and its caller's suspension, whichever comes second continues the caller.
-    // Unlike symmetric transfer, this keeps the stack flat in unoptimised builds too.
+    // Of the coroutine's end and its caller's suspension, whichever comes second continues the
+    // caller. Unlike symmetric transfer, this keeps the stack flat in unoptimised builds too.
     std::atomic<bool> rendezvous_ = false;
     std::optional<T> result_;
     std::exception_ptr exception_;
@@ -109,10 +109,10 @@ T Wait(Task<T> task) {
 }  // namespace gradus::async
 
 // GRADUS_RETURN_IF_ERROR and GRADUS_ASSIGN_OR_RETURN, for coroutines.
-#define GRADUS_CO_RETURN_IF_ERROR(...)                  \
-  do {                                                  \
-    absl::Status gradus_status = __VA_ARGS__;           \
-    if (!gradus_status.ok()) co_return gradus_status;   \
+#define GRADUS_CO_RETURN_IF_ERROR(...)                \
+  do {                                                \
+    absl::Status gradus_status = __VA_ARGS__;         \
+    if (!gradus_status.ok()) co_return gradus_status; \
   } while (false)
 
 #define GRADUS_CO_ASSIGN_OR_RETURN(target, ...) \

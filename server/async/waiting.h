@@ -61,8 +61,8 @@ class Signal {
   std::atomic<bool> watched_ = false;
 };
 
-// Fires once, at the first of a signal, a deadline and a request to stop. It listens from the moment
-// that it is made, so nothing is missed between a look at some state and `co_await wakeup`.
+// Fires once, at the first of a signal, a deadline and a request to stop. It listens from the
+// moment that it is made, so nothing is missed between a look at some state and `co_await wakeup`.
 class Wakeup {
  public:
   Wakeup(Signal& signal, std::optional<Clock::time_point> deadline, const std::stop_token& stop);

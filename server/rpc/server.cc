@@ -23,7 +23,8 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const Server::Options& opt
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
-  // Newer gRPC drops calls when more than a thousand wait to be accepted. The service has its own limit.
+  // Newer gRPC drops calls when more than a thousand wait to be accepted. The service has its own
+  // limit.
   builder.AddChannelArgument("grpc.server.max_pending_requests", INT_MAX);
   builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit", INT_MAX);
 }
@@ -59,7 +60,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Opt
   int port = 0;
   builder.AddListeningPort(self->address(), Credentials(options), &port);
   builder.RegisterAsyncGenericService(self->service_.get());
-  for (size_t i = 0; i < options.threads; ++i) self->queues_.push_back(builder.AddCompletionQueue());
+  for (size_t i = 0; i < options.threads; ++i)
+    self->queues_.push_back(builder.AddCompletionQueue());
   self->server_ = builder.BuildAndStart();
   for (const auto& queue : self->queues_) self->threads_.emplace_back(Poll, std::ref(*queue));
   if (!self->server_) {
@@ -73,7 +75,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Opt
 }
 
 Server::~Server() {
-  // Idle streams never end by themselves. Cutting one is safe, since its client sends the step again.
+  // Idle streams never end by themselves. Cutting one is safe, since its client sends the step
+  // again.
   if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
   calls_.Wait();
   for (const auto& queue : queues_) queue->Shutdown();

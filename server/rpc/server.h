@@ -19,15 +19,15 @@ namespace gradus::rpc {
 
 class Stream;
 
-// The transport: it listens, and hands each call to `handler`. Its few threads do all of the network's
-// work, however many calls are open. Destroying it stops it, and waits for the handlers.
+// The transport: it listens, and hands each call to `handler`. Its few threads do all of the
+// network's work, however many calls are open. Destroying it stops it, and waits for the handlers.
 class Server {
  public:
   using Handler = std::function<async::Task<absl::Status>(Stream&)>;
 
   struct Options {
-    // These three are PEM text. Without a certificate there is no TLS. With an authority, clients need a
-    // certificate that it has signed.
+    // These three are PEM text. Without a certificate there is no TLS. With an authority, clients
+    // need a certificate that it has signed.
     std::string certificate;
     std::string key;
     std::string client_authority;

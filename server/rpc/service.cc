@@ -120,8 +120,8 @@ async::Task<absl::Status> Service::ServeHealth(Stream& stream) {
     co_return absl::UnimplementedError("this server has no call " + core::Quote(stream.method()));
   grpc::health::v1::HealthCheckRequest request;
   GRADUS_CO_RETURN_IF_ERROR(co_await ReadRequest(stream, request));
-  const bool known = request.service().empty() ||
-                     std::ranges::count(kServiceNames, request.service()) > 0;
+  const bool known =
+      request.service().empty() || std::ranges::count(kServiceNames, request.service()) > 0;
   const auto current = [&] {
     if (!known) return Response::SERVICE_UNKNOWN;
     return serving_ ? Response::SERVING : Response::NOT_SERVING;

@@ -14,9 +14,9 @@ namespace gradus::rpc {
 
 class Stream;
 
-// Finds the handler for each call. Every call but a health check passes the gate on its way there, which
-// authenticates it and applies the limit on calls. A handler can reach sessions only by the Call that it
-// gets there.
+// Finds the handler for each call. Every call but a health check passes the gate on its way there,
+// which authenticates it and applies the limit on calls. A handler can reach sessions only by the
+// Call that it gets there.
 class Service {
  public:
   // Without `tokens`, every caller is the default tenant.

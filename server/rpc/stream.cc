@@ -58,8 +58,8 @@ async::Task<absl::StatusOr<bool>> Stream::Read(wire::RequestFrame& frame) {
   co_return true;
 }
 
-// A failed read may be reported before the end of the call is, but nothing can be sent on a call that
-// has been cancelled.
+// A failed read may be reported before the end of the call is, but nothing can be sent on a call
+// that has been cancelled.
 async::Task<absl::Status> Stream::CheckClientIsThere() {
   Operation send([this](void* tag) { stream_.SendInitialMetadata(tag); });
   const bool sent = co_await send;

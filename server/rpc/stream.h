@@ -1,5 +1,5 @@
-// One gRPC call, as operations that a coroutine can await. A call that is waiting for its client holds
-// no thread: it goes on on the thread of the completion queue that reports the operation.
+// One gRPC call, as operations that a coroutine can await. A call that is waiting for its client
+// holds no thread: it goes on on the thread of the completion queue that reports the operation.
 #pragma once
 
 #include <grpcpp/generic/async_generic_service.h>
@@ -42,7 +42,8 @@ class Operation final : public Completion {
   bool await_ready() const noexcept { return false; }
   void await_suspend(std::coroutine_handle<> caller) {
     caller_ = caller;
-    // Another thread may end this operation's life before the call returns, so it is made from a copy.
+    // Another thread may end this operation's life before the call returns, so it is made from a
+    // copy.
     const Start start = start_;
     started_.store(true, std::memory_order_release);
     start(static_cast<Completion*>(this));

@@ -5,8 +5,8 @@
 namespace gradus::session {
 namespace {
 
-// A second step of one session is computed from a copy, and a sparse step on a copy must copy the whole
-// table. Past this size, a commit between the two steps is quicker.
+// A second step of one session is computed from a copy, and a sparse step on a copy must copy the
+// whole table. Past this size, a commit between the two steps is quicker.
 bool IsCostlyToCopy(const SessionState& state) {
   constexpr size_t kLargestCopiedTable = size_t{4} << 20;
   return state.run().spec().row_size > 0 && state.run().peak_bytes() > kLargestCopiedTable;

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "gradus/server/session/session.h"
 
 namespace gradus::session {
 
-// Steps of sessions that have no rounds, in order and in one commit. Each succeeds or is refused alone,
-// but if the commit fails, so do all the steps of the sessions that were in it.
+// Steps of sessions that have no rounds, in order and in one commit. Each succeeds or is refused
+// alone, but if the commit fails, so do all the steps of the sessions that were in it.
 class Batch {
  public:
   struct Item {
@@ -27,8 +26,9 @@ class Batch {
   struct Member {
     Session* session;
     Draft draft;
-    std::vector<size_t> items;         // Those whose results rest on the draft.
-    std::optional<size_t> unanswered;  // The item of the draft's latest change, until it has its result.
+    std::vector<size_t> items;  // Those whose results rest on the draft.
+    std::optional<size_t>
+        unanswered;  // The item of the draft's latest change, until it has its result.
   };
 
   explicit Batch(std::span<Item> items) : items_(items), results_(items.size()) {}
@@ -40,7 +40,7 @@ class Batch {
   const std::span<Item> items_;
   Results results_;
   std::vector<Member> members_;
-  absl::flat_hash_map<Session*, size_t> places_;  // Where each session is in `members_`.
+  std::unordered_map<Session*, size_t> places_;  // Where each session is in `members_`.
 };
 
 }  // namespace gradus::session

@@ -42,8 +42,8 @@ bool IsRepeat(const NewSession& name, const SessionState& existing) {
 }
 
 absl::Status Taken(const SessionState& existing, std::string_view more = "") {
-  return core::Error(store::kIdTaken, "session {} already exists{}",
-                     core::Quote(existing.id()), more);
+  return core::Error(store::kIdTaken, "session {} already exists{}", core::Quote(existing.id()),
+                     more);
 }
 
 Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState& state) {
@@ -74,7 +74,7 @@ absl::Status CheckResumable(const SessionState& existing, const Creation& creati
   const size_t dimension = existing.run().dimension();
   const std::string difference =
       creation.dimension == dimension
-          ? existing.origin().Difference(Origin(creation.settings, spec, StartOf(creation, spec)))
+          ? existing.origin().Difference(creation.settings, spec, StartOf(creation, spec))
           : fmt::format("it was created with dimension {}, and this request has {}", dimension,
                         creation.dimension);
   if (difference.empty()) return absl::OkStatus();
@@ -106,7 +106,8 @@ Created Create(SessionTable& table, const Creation& creation) {
     return CheckResumable(existing, creation, spec);
   };
   const size_t bytes = core::PeakBytes(spec, creation.dimension);
-  GRADUS_CO_RETURN_IF_ERROR(co_await session->Create(creation.name.request_id, bytes, make, accept));
+  GRADUS_CO_RETURN_IF_ERROR(
+      co_await session->Create(creation.name.request_id, bytes, make, accept));
 
   if (has_new_stop_rules) {
     const auto edit = [&](Settings edited) {

@@ -1,4 +1,5 @@
-// The three ways in which a session comes to be. Each is harmless to repeat with the same request id.
+// The three ways in which a session comes to be. Each is harmless to repeat with the same request
+// id.
 #pragma once
 
 #include "gradus/server/session/session_table.h"

@@ -6,6 +6,15 @@
 #include "gradus/core/elementwise/rows.h"
 
 namespace gradus::session {
+namespace {
+
+v1::Session DescriptionOf(const SessionState& state) {
+  v1::Session described;
+  state.Describe(described);
+  return described;
+}
+
+}  // namespace
 
 async::Task<absl::Status> Session::Create(
     const std::string& request_id, size_t bytes,
@@ -39,8 +48,9 @@ async::Task<absl::StatusOr<StepResult>> Session::Step(std::string_view uid,
                                                       std::stop_token stop) {
   constexpr int kMostRaces = 8;
   Turn turn = co_await queue_.Enter();
-  // Where other servers share the store, the cached copy may be behind. A commit proves that it was not,
-  // so that case needs no look at the head. Any other answer is given only from a checked copy.
+  // Where other servers share the store, the cached copy may be behind. A commit proves that it was
+  // not, so that case needs no look at the head. Any other answer is given only from a checked
+  // copy.
   if (cache_.store().shared()) {
     const absl::Status opened = co_await cache_.Open(uid, /*skip_head_check=*/true);
     if (opened.ok() && !cache_.state().policy().has_rounds()) {
@@ -54,7 +64,8 @@ async::Task<absl::StatusOr<StepResult>> Session::Step(std::string_view uid,
     auto attempt = cache_.state().policy().has_rounds() ? StepInRound(turn, contribution, stop)
                                                         : StepAlone(contribution);
     absl::StatusOr<StepResult> result = co_await attempt;
-    if (!core::HasReason(result.status(), store::kHeadMoved) || race == kMostRaces) co_return result;
+    if (!core::HasReason(result.status(), store::kHeadMoved) || race == kMostRaces)
+      co_return result;
   }
 }
 
@@ -81,7 +92,8 @@ async::Task<absl::StatusOr<StepResult>> Session::StepInRound(Turn& turn, Contrib
   GRADUS_CO_RETURN_IF_ERROR(co_await JoinRound(contribution, receipt));
   const Round::Time arrival = async::Clock::now();
 
-  // The turn is given up while waiting, so nothing about the state is carried from one pass to the next.
+  // The turn is given up while waiting, so nothing about the state is carried from one pass to the
+  // next.
   while (cache_.state().next_step() == contribution.step) {
     round_.DropIfOutdated(cache_.state());
     if (!round_.Has(receipt.worker)) {
@@ -126,7 +138,8 @@ async::Task<absl::Status> Session::JoinRound(const Contribution& contribution,
 }
 
 async::ThreadPool::Hop Session::ComputeIfLarge(const Contribution& contribution) const {
-  // A sparse step passes over only its rows, unless a snapshot shares the tables and they must be copied.
+  // A sparse step passes over only its rows, unless a snapshot shares the tables and they must be
+  // copied.
   constexpr size_t kPassesOverRows = 8;
   const bool only_rows = contribution.evaluation.rows && !cache_.is_snapshot_under_way();
   return cache_.store().scheduler().ComputeIfLarge(
@@ -165,7 +178,7 @@ async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, E
   Draft draft(cache_);
   draft.Add(std::move(pending));
   GRADUS_CO_RETURN_IF_ERROR(co_await CommitAndNotify(draft));
-  co_return cache_.state().Describe();
+  co_return DescriptionOf(cache_.state());
 }
 
 async::Task<absl::Status> Session::CommitAndNotify(Draft& draft) {
@@ -205,7 +218,7 @@ async::Task<absl::StatusOr<SessionState>> Session::Copy() {
 
 async::Task<absl::StatusOr<v1::Session>> Session::Describe() {
   GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(""));
-  co_return state->Describe();
+  co_return DescriptionOf(*state);
 }
 
 async::Task<absl::Status> Session::AwaitChange(std::string_view uid, uint64_t revision,
@@ -239,7 +252,7 @@ async::Task<absl::Status> Session::Wait(Turn& turn,
 async::Task<std::optional<v1::Session>> Session::DescribeIfEphemeral() {
   const Turn turn = co_await queue_.Enter();
   if (residence() != Residence::kEphemeral) co_return std::nullopt;
-  co_return cache_.state().Describe();
+  co_return DescriptionOf(cache_.state());
 }
 
 async::Task<absl::Status> Session::DeleteIfExpired(Timestamp now) {

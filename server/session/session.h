@@ -27,8 +27,8 @@ using Edit = absl::FunctionRef<absl::StatusOr<Settings>(const Settings&)>;
 // Wherever a call takes a `uid`, an empty one matches any session.
 class Session {
  public:
-  // The session's state, which stays as it is while this lives. Other commands wait meanwhile, so drop
-  // it before waiting for a client. Copies of the state or of its vectors may outlive it.
+  // The session's state, which stays as it is while this lives. Other commands wait meanwhile, so
+  // drop it before waiting for a client. Copies of the state or of its vectors may outlive it.
   class View {
    public:
     View(async::CommandQueue::Turn turn, const SessionState& state)
@@ -47,8 +47,8 @@ class Session {
         cache_(std::move(name), store, budget),
         round_memory_(budget) {}
 
-  // If the id is free, this reserves `bytes` and keeps the state that `make` gives; `make` may block. If
-  // the id is taken, it shows the state there to `accept`, which may refuse.
+  // If the id is free, this reserves `bytes` and keeps the state that `make` gives; `make` may
+  // block. If the id is taken, it shows the state there to `accept`, which may refuse.
   async::Task<absl::Status> Create(const std::string& request_id, size_t bytes,
                                    absl::FunctionRef<absl::StatusOr<SessionState>()> make,
                                    absl::FunctionRef<absl::Status(const SessionState&)> accept);
@@ -68,8 +68,8 @@ class Session {
   async::Task<absl::Status> AwaitChange(std::string_view uid, uint64_t revision,
                                         std::stop_token stop);
 
-  // These are for the table's housekeeping. None counts as use, and the last two do nothing to a session
-  // that is busy.
+  // These are for the table's housekeeping. None counts as use, and the last two do nothing to a
+  // session that is busy.
   Residence residence() const { return cache_.residence(); }
   Timestamp last_used() const { return cache_.last_used(); }
   async::Task<std::optional<v1::Session>> DescribeIfEphemeral();
@@ -82,7 +82,8 @@ class Session {
 
   // All of these need the turn, and an open cache.
   async::ThreadPool::Hop ComputeIfLarge(const Contribution& contribution) const;
-  // Adds the step to `draft`, and gives true. For a retry of one that has been applied, it gives false.
+  // Adds the step to `draft`, and gives true. For a retry of one that has been applied, it gives
+  // false.
   static absl::StatusOr<bool> PrepareStep(Contribution& contribution, Draft& draft);
   static StepResult ResultFor(const SessionState& state, const Contribution& contribution,
                               bool replayed);

@@ -19,8 +19,8 @@ bool IsPlainName(const std::string& text) {
 
 SessionTable::SessionTable(store::Store& store, Limits limits, AsyncStore::CommitObserver on_commit)
     : limits_(limits),
-      // With more threads than cores, a few huge steps do not hold up all the others. PostgreSQL takes
-      // a thread for each connection, while SQLite's commits share one.
+      // With more threads than cores, a few huge steps do not hold up all the others. PostgreSQL
+      // takes a thread for each connection, while SQLite's commits share one.
       scheduler_(/*compute_threads=*/std::max<size_t>(core::ThreadCount(), 4),
                  /*io_threads=*/store.shared() ? store::kMostConnections : 8),
       store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16, std::move(on_commit)),
@@ -94,8 +94,8 @@ async::Task<absl::StatusOr<SessionTable::Page>> SessionTable::List(const store::
   co_return page;
 }
 
-// Unloads idle durable sessions, the least recently used first. Their logs are already in the store, so
-// this writes nothing.
+// Unloads idle durable sessions, the least recently used first. Their logs are already in the
+// store, so this writes nothing.
 async::Task<absl::Status> SessionTable::Evict(size_t target_bytes) {
   const async::CommandQueue::Turn turn = co_await evictions_.Enter();
   if (memory_.used() <= target_bytes) co_return absl::OkStatus();

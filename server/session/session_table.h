@@ -75,8 +75,8 @@ class SessionTable {
 
   // Counts the sessions of all tenants, durable and ephemeral.
   absl::StatusOr<uint64_t> Count();
-  // Deletes sessions that are past their ttl, and gives back memory and disk that nothing uses. An error
-  // means that the store is out of reach.
+  // Deletes sessions that are past their ttl, and gives back memory and disk that nothing uses. An
+  // error means that the store is out of reach.
   absl::Status Tidy();
   void WaitForSnapshots() { store_.Drain(); }
 

@@ -40,8 +40,8 @@ class Blobs {
 
   virtual absl::StatusOr<core::ByteSource> Read(const Blob& blob) = 0;
 
-  // Removes what failures and crashes have left behind. Space that is being kept for reuse goes if it
-  // has lain unused for a while, or at once with `all_spares`.
+  // Removes what failures and crashes have left behind. Space that is being kept for reuse goes if
+  // it has lain unused for a while, or at once with `all_spares`.
   virtual absl::Status Sweep(bool /*all_spares*/) { return absl::OkStatus(); }
 };
 

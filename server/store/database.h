@@ -67,8 +67,9 @@ class Database {
 
   virtual ~Database() = default;
 
-  // Runs `job` once for each index of `results`, each time as a transaction of its own. A result is OK
-  // once that job's writes are on disk; if the job fails, they are undone. The jobs may share a sync.
+  // Runs `job` once for each index of `results`, each time as a transaction of its own. A result is
+  // OK once that job's writes are on disk; if the job fails, they are undone. The jobs may share a
+  // sync.
   virtual void WriteEach(IndexedJob job, std::span<absl::Status> results) = 0;
 
   absl::Status Write(Job job) {
@@ -78,8 +79,9 @@ class Database {
   }
   // Runs `job` outside any transaction, so it sees only what is committed.
   virtual absl::Status Read(Job job) = 0;
-  // Hands free space back to the file system, if the database does not see to that itself.
-  virtual absl::Status Shrink() = 0;
+  // Hands free space back to the file system, if the database does not see to that itself. Unless
+  // `however_little`, it may skip an amount that is not worth a sync.
+  virtual absl::Status Shrink(bool however_little) = 0;
   // Whether other servers may be writing here too.
   virtual bool shared() const = 0;
 

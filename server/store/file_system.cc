@@ -27,8 +27,8 @@ class SystemFile final : public File {
 
   absl::Status Write(size_t offset, std::string_view bytes) override {
     for (size_t done = 0; done < bytes.size();) {
-      const ssize_t count = pwrite(descriptor_, &bytes[done], bytes.size() - done,
-                                   static_cast<off_t>(offset + done));
+      const ssize_t count =
+          pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
       if (count < 0) return SystemFailure("write", path_.filename());
       done += count;
     }

@@ -1,5 +1,5 @@
-// The seam between a data folder and the disk. Tests put a disk here that fails on demand and forgets
-// what was not synced.
+// The seam between a data folder and the disk. Tests put a disk here that fails on demand and
+// forgets what was not synced.
 
 #pragma once
 

@@ -47,8 +47,8 @@ absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
   const uint64_t id = spare != 0 ? spare : NewBlobId();
   const absl::Status status = Fill(id, spare == 0, parts, capacity);
   if (status.ok()) return id;
-  // After a failed write or sync, nothing about the file can be trusted. The disk may be full, so the
-  // spares go too.
+  // After a failed write or sync, nothing about the file can be trusted. The disk may be full, so
+  // the spares go too.
   if (!files_.Remove(FileIn(data_folder_, id)).ok()) MarkUncertain({id});
   RemoveSpares(Clock::time_point::max()).IgnoreError();
   return core::MakeError(kStoreFailed, core::Message(status));
@@ -83,8 +83,8 @@ void Segments::Release(const Blob& blob) {
   spares_.push_back({blob.id, CapacityFor(blob.size), Clock::now()});
 }
 
-// A commit that SQLite reports as failed may still be in its log, and come back after a crash. So the
-// segment must stay as it is until a later commit has overwritten that one.
+// A commit that SQLite reports as failed may still be in its log, and come back after a crash. So
+// the segment must stay as it is until a later commit has overwritten that one.
 void Segments::MarkUncertain(const Blob& blob) {
   const std::lock_guard lock(mutex_);
   uncertain_.insert(blob.id);
@@ -104,7 +104,8 @@ absl::StatusOr<core::ByteSource> Segments::Read(const Blob& blob) {
 absl::Status Segments::Sweep(bool all_spares) {
   const std::lock_guard sweeping(sweep_mutex_);
   absl::Status status = CheckUncertain();
-  status.Update(RemoveSpares(all_spares ? Clock::time_point::max() : Clock::now() - kSpareLifetime));
+  status.Update(
+      RemoveSpares(all_spares ? Clock::time_point::max() : Clock::now() - kSpareLifetime));
   return status;
 }
 

@@ -9,9 +9,9 @@
 
 namespace gradus::store {
 
-// Blobs as files in the `segments` folder of a data folder, one to a file. A segment is synced before
-// any record names it. Once none does, it is kept as a spare for the next blob of about its size,
-// because overwriting a file is several times quicker to sync than growing one.
+// Blobs as files in the `segments` folder of a data folder, one to a file. A segment is synced
+// before any record names it. Once none does, it is kept as a spare for the next blob of about its
+// size, because overwriting a file is several times quicker to sync than growing one.
 class Segments final : public Blobs {
  public:
   // Every segment that is already there is checked against `database` by the first Sweep.

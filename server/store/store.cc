@@ -9,8 +9,8 @@
 namespace gradus::store {
 namespace {
 
-// Above this size, a segment's extra sync costs less than writing the bytes to SQLite's log and then
-// again to its pages.
+// Above this size, a segment's extra sync costs less than writing the bytes to SQLite's log and
+// then again to its pages.
 constexpr size_t kLargestInlinePayload = size_t{64} << 10;
 
 struct RecordName {
@@ -50,9 +50,9 @@ absl::Status CheckHeadMatched(const Sql& sql) {
 }
 
 absl::Status AddHead(Sql& sql, const Head& head, uint64_t checksum) {
-  GRADUS_RETURN_IF_ERROR(
-      sql.Run("INSERT INTO session_heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-              {head.name.ToKey(), head.uid, head.revision, head.expires, checksum, head.summary}));
+  GRADUS_RETURN_IF_ERROR(sql.Run(
+      "INSERT INTO session_heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+      {head.name.ToKey(), head.uid, head.revision, head.expires, checksum, head.summary}));
   if (sql.changed()) return absl::OkStatus();
   return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
 }
@@ -178,8 +178,8 @@ absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t 
   });
   FinishBlob(blob, status);
 
-  // The older snapshot and the entries up to this revision go a few at a time, so that steps get their
-  // turns. If this is interrupted, the next compaction removes the rest.
+  // The older snapshot and the entries up to this revision go a few at a time, so that steps get
+  // their turns. If this is interrupted, the next compaction removes the rest.
   constexpr uint64_t kAtOnce = 500;
   for (uint64_t deleted = kAtOnce; status.ok() && deleted == kAtOnce;) {
     deleted = 0;
@@ -221,6 +221,8 @@ absl::Status Store::Postpone(const std::string& uid, int64_t expires) {
 
 absl::Status Store::Delete(const SessionName& name, const std::string& uid,
                            std::optional<int64_t> expired_by) {
+  constexpr uint64_t kLargeSession = uint64_t{1} << 20;
+  uint64_t bytes = 0;
   GRADUS_RETURN_IF_ERROR(DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
     std::optional<std::string> found;
     GRADUS_RETURN_IF_ERROR(sql.Query(
@@ -228,14 +230,17 @@ absl::Status Store::Delete(const SessionName& name, const std::string& uid,
         " AND (expires < $3 OR $3 IS NULL) RETURNING uid",
         {name.ToKey(), uid, expired_by}, [&](const Sql::Row& row) { found = row.Bytes(0); }));
     if (!found) return NoSuchSession(name);
-    GRADUS_RETURN_IF_ERROR(sql.Query(
-        "DELETE FROM session_records WHERE uid = $1 RETURNING blob_id, payload_size", {*found},
-        visit));
+    GRADUS_RETURN_IF_ERROR(
+        sql.Query("DELETE FROM session_records WHERE uid = $1 RETURNING blob_id, payload_size",
+                  {*found}, [&](const Sql::Row& row) {
+                    bytes += row.Unsigned(1);
+                    visit(row);
+                  }));
     return sql.Run("UPDATE counters SET sessions = sessions - 1");
   }));
   // The session is gone whatever comes of these two. Any spare segment may hold its old data.
   blobs_->Sweep(/*all_spares=*/true).IgnoreError();
-  database_->Shrink().IgnoreError();
+  database_->Shrink(/*however_little=*/bytes >= kLargeSession).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -263,8 +268,7 @@ absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind
         });
   }));
   if (checksum != RecordChecksum({uid, kind, revision}, blob, record.header)) {
-    return core::Error(core::kDamaged, "the stored {} at revision {} is {}",
-                       NameOf(kind), revision,
+    return core::Error(core::kDamaged, "the stored {} at revision {} is {}", NameOf(kind), revision,
                        checksum ? "damaged" : "missing");
   }
   record.size = record.header.size() + blob.size;

@@ -35,7 +35,7 @@ struct Head {
   std::string uid;
   uint64_t revision = 0;
   uint64_t snapshot_revision = 0;
-  std::string summary;             // It describes the session for listing. The store does not read it.
+  std::string summary;  // It describes the session for listing. The store does not read it.
   std::optional<int64_t> expires;  // In microseconds since 1970.
 
   // Since the summary has the time in it, this also tells apart two histories that reach the same
@@ -68,8 +68,8 @@ struct StoredRecord {
 
 // One new revision of one session.
 struct Revision {
-  // The checksum of the head that this replaces, and `record` is then a log entry. If it is unset, the
-  // session is new and `record` is its first snapshot.
+  // The checksum of the head that this replaces, and `record` is then a log entry. If it is unset,
+  // the session is new and `record` is its first snapshot.
   std::optional<uint64_t> previous_head;
   Head head;
   Record record;
@@ -79,8 +79,8 @@ struct Revision {
 // The revisions of a transaction are committed in order, and all of them or none.
 using Transaction = std::span<Revision>;
 
-// Durable sessions. Any thread may call, and every call blocks until the disk has answered. A write is
-// on disk when it gives OK. Whatever fails its checksum, or is missing, gives DATA_LOSS.
+// Durable sessions. Any thread may call, and every call blocks until the disk has answered. A write
+// is on disk when it gives OK. Whatever fails its checksum, or is missing, gives DATA_LOSS.
 class Store {
  public:
   Store(std::unique_ptr<Database> database, std::unique_ptr<Blobs> blobs)
@@ -96,16 +96,16 @@ class Store {
   absl::Status Prepare(Transaction transaction);
   void CommitEach(std::span<const Transaction> prepared, std::span<absl::Status> results);
 
-  // Replaces a session's snapshot, and its log up to `revision`, with a snapshot at that revision. The
-  // head may have moved on, but it must have had `head_checksum` there.
+  // Replaces a session's snapshot, and its log up to `revision`, with a snapshot at that revision.
+  // The head may have moved on, but it must have had `head_checksum` there.
   absl::Status Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
                        const Record& snapshot);
 
   // It never brings an expiry forward, nor gives one to a session that has none.
   absl::Status Postpone(const std::string& uid, int64_t expires);
 
-  // It works on a damaged session too. An empty `uid` matches any. With `expired_by`, the session goes
-  // only if it still expires before then.
+  // It works on a damaged session too. An empty `uid` matches any. With `expired_by`, the session
+  // goes only if it still expires before then.
   absl::Status Delete(const SessionName& name, const std::string& uid,
                       std::optional<int64_t> expired_by = {});
 
@@ -117,7 +117,9 @@ class Store {
   // Gives some of the sessions that expired before `now`.
   absl::StatusOr<std::vector<Head>> Expired(int64_t now);
   // Counts the sessions of all tenants.
-  absl::StatusOr<uint64_t> Count() { return database_->ReadNumber("SELECT sessions FROM counters"); }
+  absl::StatusOr<uint64_t> Count() {
+    return database_->ReadNumber("SELECT sessions FROM counters");
+  }
 
   // Removes what interrupted writes have left behind.
   absl::Status Tidy() { return blobs_->Sweep(/*all_spares=*/false); }

@@ -16,7 +16,8 @@ OldHead OldHeadFrom(const Sql::Row& row) {
                .revision = row.Unsigned(2),
                .snapshot_revision = row.Unsigned(3),
                .expires = row.Optional(4)};
-  const uint64_t checksum = format1::Fingerprint()(key, head.uid, head.revision, row.Bytes(6)).value();
+  const uint64_t checksum =
+      format1::Fingerprint()(key, head.uid, head.revision, row.Bytes(6)).value();
   return checksum == row.Unsigned(5) ? head : OldHead{.name = head.name};
 }
 
@@ -38,14 +39,15 @@ class PieceReader {
       pieces_ = row.Unsigned(3);
     };
     GRADUS_RETURN_IF_ERROR(
-        place_ == 0 ? sql_.Query("SELECT checksum, data, token, pieces FROM records"
-                                 " WHERE uid = $1 AND kind = $2 AND revision = $3",
-                                 {uid_, static_cast<uint64_t>(kind_), revision_}, take)
-                    : sql_.Query("SELECT checksum, data FROM pieces WHERE token = $1 AND place = $2",
-                                 {token_, place_}, take));
-    const uint64_t seed = place_ == 0
-                              ? format1::Fingerprint()(uid_, kind_, revision_, token_, pieces_).value()
-                              : token_ + place_;
+        place_ == 0
+            ? sql_.Query("SELECT checksum, data, token, pieces FROM records"
+                         " WHERE uid = $1 AND kind = $2 AND revision = $3",
+                         {uid_, static_cast<uint64_t>(kind_), revision_}, take)
+            : sql_.Query("SELECT checksum, data FROM pieces WHERE token = $1 AND place = $2",
+                         {token_, place_}, take));
+    const uint64_t seed =
+        place_ == 0 ? format1::Fingerprint()(uid_, kind_, revision_, token_, pieces_).value()
+                    : token_ + place_;
     ++place_;
     if (checksum == core::Digest(data, seed)) return data;
     return core::Error(core::kDamaged, "the stored {} at revision {} is {}", store::NameOf(kind_),
@@ -74,7 +76,8 @@ absl::StatusOr<std::vector<OldHead>> ReadOldHeads(Sql& sql) {
   };
   const absl::Status scanned = sql.Query("SELECT * FROM heads", {}, take);
   if (absl::IsDataLoss(scanned)) {
-    // A page of SQLite's table is damaged. Its index still has every name, and leads past that page.
+    // A page of SQLite's table is damaged. Its index still has every name, and leads past that
+    // page.
     std::vector<std::string> keys;
     GRADUS_RETURN_IF_ERROR(sql.Query("SELECT name FROM heads ORDER BY name", {},
                                      [&](const Sql::Row& row) { keys.push_back(row.Bytes(0)); }));

@@ -10,8 +10,8 @@ namespace {
 using session::Pending;
 using session::SessionState;
 
-// The digest that 0.1 logged, less the time of the revision before. It covers a step's change, or the whole
-// state after an update.
+// The digest that 0.1 logged, less the time of the revision before. It covers a step's change, or
+// the whole state after an update.
 uint64_t DigestOf(format1::State result) {
   result.progress.stop_reason.clear();
   return format1::Fingerprint()(result).value();
@@ -28,7 +28,8 @@ void ApplyChange(const format1::State& change, format1::State& state) {
 // Brings the old state of a session forward, one entry at a time, and today's state with it.
 class Replayer {
  public:
-  Replayer(format1::State old, SessionState state) : old_(std::move(old)), state_(std::move(state)) {
+  Replayer(format1::State old, SessionState state)
+      : old_(std::move(old)), state_(std::move(state)) {
     // A sparse step would have to copy the tables if they were shared with this.
     if (is_rule()) old_.vectors = {};
   }
@@ -37,7 +38,8 @@ class Replayer {
     format1::Reader reader(std::move(source));
     format1::EntryHeader header;
     reader(header);
-    GRADUS_ASSIGN_OR_RETURN(Pending pending, header.is_step ? ReadStep(reader) : ReadUpdate(reader));
+    GRADUS_ASSIGN_OR_RETURN(Pending pending,
+                            header.is_step ? ReadStep(reader) : ReadUpdate(reader));
     if (state_.update_time() + digest_ != header.result_digest) {
       return core::Error(core::kOtherRelease,
                          "revision {} does not give the bits that it gave under release {}",
@@ -75,8 +77,8 @@ class Replayer {
     }
     core::Evaluation evaluation = step.evaluation;
     evaluation.gradient = evaluation.gradient.As(run.spec().data_type);
-    if (evaluation.gradient.size() != run.dimension() && (!evaluation.failed || is_linear_cg() ||
-                                                          old_.scalars["searching"] == 0)) {
+    if (evaluation.gradient.size() != run.dimension() &&
+        (!evaluation.failed || is_linear_cg() || old_.scalars["searching"] == 0)) {
       return core::Damaged("a logged gradient has the wrong length");
     }
     GRADUS_ASSIGN_OR_RETURN(const core::Box box, BoxOf(run.spec()));
@@ -115,8 +117,8 @@ class Replayer {
     return state_.PrepareUpdate(std::move(run), policy);
   }
 
-  // A rule's formula has not changed, so today's code replays it. The digest depends on the order in which
-  // 0.1 first set each number, so the old numbers are kept up to date in that same order.
+  // A rule's formula has not changed, so today's code replays it. The digest depends on the order
+  // in which 0.1 first set each number, so the old numbers are kept up to date in that same order.
   format1::State OldFormOfRule(const core::State& state, bool with_vectors) {
     const auto& rule = std::get<core::RuleState>(state.method);
     const auto set = [this](std::string_view name, std::optional<double> value) {

@@ -7,8 +7,9 @@
 
 namespace gradus::upgrade {
 
-// Gives a session of format 1 as it stands at its head. It reads the snapshot and computes each log entry
-// again, and checks every result against the digest that 0.1 logged. It calls `on_entry` after each.
+// Gives a session of format 1 as it stands at its head. It reads the snapshot and computes each log
+// entry again, and checks every result against the digest that 0.1 logged. It calls `on_entry`
+// after each.
 absl::StatusOr<session::SessionState> ReplaySession(store::Sql& sql, const OldHead& head,
                                                     absl::FunctionRef<void()> on_entry);
 

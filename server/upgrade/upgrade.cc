@@ -24,16 +24,17 @@ class OpenTransaction final : public store::Database {
     for (size_t i = 0; i < results.size(); ++i) results[i] = job(i, sql_);
   }
   absl::Status Read(Job job) override { return job(sql_); }
-  absl::Status Shrink() override { return absl::OkStatus(); }
+  absl::Status Shrink(bool /*however_little*/) override { return absl::OkStatus(); }
   bool shared() const override { return false; }
 
  private:
   store::Sql& sql_;
 };
 
-// Stands in for a session that could not be converted, so that it is listed, and is not begun again by
-// a script that resumes it.
-store::Revision Placeholder(const OldHead& old, const absl::Status& fault, const std::string& text) {
+// Stands in for a session that could not be converted, so that it is listed, and is not begun again
+// by a script that resumes it.
+store::Revision Placeholder(const OldHead& old, const absl::Status& fault,
+                            const std::string& text) {
   format::proto::Summary summary;
   absl::IsDataLoss(fault) ? summary.set_damage(text) : summary.set_unsupported(text);
   return {.head = {.name = old.name,
@@ -42,8 +43,8 @@ store::Revision Placeholder(const OldHead& old, const absl::Status& fault, const
                    .expires = old.expires}};
 }
 
-// Writes each old session to `target` as one snapshot. It gives the count of those that it could not
-// convert, whose old data the caller must keep in the place that `kept_in` names.
+// Writes each old session to `target` as one snapshot. It gives the count of those that it could
+// not convert, whose old data the caller must keep in the place that `kept_in` names.
 absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
                                        std::string_view kept_in) {
   constexpr size_t kMostSessionsAtOnce = 1000;
@@ -89,8 +90,8 @@ absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
 }
 
 absl::Status Refusal(std::string_view place, std::string_view advice, const absl::Status& cause) {
-  return {cause.code(), fmt::format("cannot upgrade the store in {}: {}. Nothing is lost. {}", place,
-                                    core::Message(cause), advice)};
+  return {cause.code(), fmt::format("cannot upgrade the store in {}: {}. Nothing is lost. {}",
+                                    place, core::Message(cause), advice)};
 }
 
 // ---- SQLite. The new database is built beside the old one, and then renamed over it.
@@ -114,8 +115,8 @@ absl::Status CheckFreeSpace(store::Sql& old, const Path& folder) {
   std::error_code unknown;
   const uint64_t free = std::filesystem::space(folder, unknown).available;
   if (needed <= free) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      fmt::format("it needs at least {} MiB of free disk, and has {}", (needed >> 20) + 1, free >> 20));
+  return absl::ResourceExhaustedError(fmt::format(
+      "it needs at least {} MiB of free disk, and has {}", (needed >> 20) + 1, free >> 20));
 }
 
 absl::StatusOr<size_t> BuildNewDatabase(store::Sql& old, const Path& folder,
@@ -142,7 +143,8 @@ absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folde
   GRADUS_RETURN_IF_ERROR(CheckFreeSpace(*old, folder));
   GRADUS_ASSIGN_OR_RETURN(const size_t failures, BuildNewDatabase(*old, folder, files));
 
-  // SQLite would apply the old write-ahead log to the new database, so that log must be gone for good.
+  // SQLite would apply the old write-ahead log to the new database, so that log must be gone for
+  // good.
   GRADUS_RETURN_IF_ERROR(old->RunScript("PRAGMA synchronous = FULL; PRAGMA busy_timeout = 10000"));
   GRADUS_ASSIGN_OR_RETURN(const uint64_t busy, old->Number("PRAGMA wal_checkpoint(TRUNCATE)"));
   if (busy != 0) return absl::UnavailableError("another program is reading the database");
@@ -178,8 +180,8 @@ absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
 // ---- PostgreSQL. One transaction makes the new tables and drops the old ones.
 
 absl::Status ConvertTables(store::Postgres& sql) {
-  // Every write of a 0.1 server that changes a session begins with its head. Such writes now wait, and
-  // fail when the table is gone.
+  // Every write of a 0.1 server that changes a session begins with its head. Such writes now wait,
+  // and fail when the table is gone.
   GRADUS_RETURN_IF_ERROR(sql.Run("LOCK TABLE heads IN ACCESS EXCLUSIVE MODE"));
   GRADUS_RETURN_IF_ERROR(store::CreateTables(sql));
   auto database = std::make_unique<OpenTransaction>(sql);

@@ -74,18 +74,15 @@ void ReadFourWriteThree(benchmark::State& state) {
   }
 }
 
-void Sizes(benchmark::internal::Benchmark* benchmark) {
-  benchmark->RangeMultiplier(10)
-      ->Range(10, 10'000'000)
-      ->Unit(benchmark::kMicrosecond)
-      ->UseRealTime();
-}
+constexpr auto kSizes = [](auto* family) {
+  family->RangeMultiplier(10)->Range(10, 10'000'000)->Unit(benchmark::kMicrosecond)->UseRealTime();
+};
 
-BENCHMARK(CoreAdam)->Apply(Sizes);
-BENCHMARK(EigenAdam)->Apply(Sizes);
-BENCHMARK(ReadFourWriteThree)->Apply(Sizes);
+BENCHMARK(CoreAdam)->Apply(kSizes);
+BENCHMARK(EigenAdam)->Apply(kSizes);
+BENCHMARK(ReadFourWriteThree)->Apply(kSizes);
 BENCHMARK(CoreAdamAfterZeros)->Arg(10'000)->Unit(benchmark::kMicrosecond)->UseRealTime();
-BENCHMARK(CoreMomentum)->Apply(Sizes);
+BENCHMARK(CoreMomentum)->Apply(kSizes);
 
 }  // namespace
 }  // namespace gradus::core

@@ -3,7 +3,8 @@
 #include <thread>
 
 #include "gradus/server/rpc/server.h"
-#include "gradus/server/store/open.h"
+#include "gradus/server/rpc/service.h"
+#include "gradus/server/store/sqlite/folder.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus {
@@ -14,14 +15,16 @@ class Clients : public ::testing::Test {
   Clients() { spec_.mutable_method()->mutable_gradient_descent()->set_learning_rate(0.5); }
 
   std::unique_ptr<rpc::Server> Listen() {
-    return Must(rpc::Server::Start(Must(rpc::ClaimAddress(address_, false)), {}, table_, metrics_));
+    return Must(rpc::Server::Start(Must(rpc::ClaimAddress(address_, false)), {},
+                                   std::bind_front(&rpc::Service::Serve, &service_)));
   }
 
   TemporaryFolder folder_;
   const std::string address_ = "unix:" + (folder_.path() / "socket").string();
   rpc::Metrics metrics_;
-  store::Store store_{Must(store::OpenSqlite(folder_.path()))};
-  session::SessionTable table_{store_, {}};
+  std::unique_ptr<store::Store> store_ = Must(store::OpenSqlite(folder_.path()));
+  session::SessionTable table_{*store_, {}};
+  rpc::Service service_{table_, metrics_, std::nullopt};
   std::unique_ptr<rpc::Server> server_ = Listen();
   Client client_{{.address = address_}};
   v1::SessionSpec spec_;

@@ -63,7 +63,7 @@ void Follow(const Json& test, const Spec& spec, double tolerance) {
     if (test.contains("learning_rates")) evaluation.learning_rate = test["learning_rates"][t];
     Must(run.Step(evaluation));
     solutions.Expect(run.Solution(), test["expected"][t]);
-    queries.Expect(run.Ask().point, test.value("expected_next_evaluation", test["expected"])[t]);
+    queries.Expect(Asked(run).point, test.value("expected_next_evaluation", test["expected"])[t]);
     if (test.contains("expected_learning_rates")) {
       rates.Expect(V({run.progress().learning_rate.value_or(NAN)}),
                    {test["expected_learning_rates"][t].get<double>()});
@@ -107,7 +107,7 @@ TEST(Reference, DefaultsAreThoseOfTheDefaultCases) {
 }
 
 void FollowQuadratic(const Json& test, const std::string& method) {
-  const auto objective = [&](const Query& query) {
+  const auto objective = [&](const Request& query) {
     std::vector<double> gradient;
     double value = 0;
     for (size_t i = 0; i < query.point.size(); ++i) {
@@ -121,7 +121,7 @@ void FollowQuadratic(const Json& test, const std::string& method) {
   core::Run run =
       Must(Run::Start({.method = method, .stop = {.gradient_tolerance = 1e-12}}, V(test["x0"])));
   for (size_t t = 0; t < test["expected"].size(); ++t) {
-    while (run.progress().iterations == t) Must(run.Step(objective(run.Ask())));
+    while (run.progress().iterations == t) Must(run.Step(objective(Asked(run))));
     EXPECT_LE(MaxAbs(Plus(run.Solution(), -1, V(test["expected"][t]))), test["atol"].get<double>());
     EXPECT_NEAR(run.progress().learning_rate.value_or(NAN), test["expected_step_lengths"][t],
                 test["atol"]);

@@ -3,9 +3,10 @@
 #include <hwy/targets.h>
 #include <rapidcheck.h>
 
+#include <atomic>
 #include <random>
+#include <thread>
 
-#include "gradus/core/checkpoint.h"
 #include "gradus/core/linalg/threads.h"
 #include "gradus/tests/support/objectives.h"
 
@@ -28,7 +29,9 @@ std::vector<Spec> EverySpec() {
   return specs;
 }
 
-bool TakesBounds(const Spec& spec) { return Must(FindMethod(spec.method))->takes_bounds; }
+bool TakesBounds(const Spec& spec) {
+  return Must(FindMethod(spec.method))->capabilities.takes_bounds;
+}
 
 Vector RandomPoint(size_t size, uint64_t seed) {
   std::mt19937_64 random(seed);
@@ -36,14 +39,6 @@ Vector RandomPoint(size_t size, uint64_t seed) {
   for (double& value : values) value = std::uniform_real_distribution(-0.5, 0.5)(random);
   return V(values);
 }
-
-Run Reloaded(const Run& run) {
-  Reader reader(WriteCheckpoint(run, "").ToString());
-  return Must(ReadCheckpoint(reader)).run;
-}
-
-// As bytes, since a search may hold NaN for an undefined trial.
-std::string Bits(const Run& run) { return Record()(run.state()).ToString(); }
 
 bool SameOnEveryTarget(const Spec& spec, const Vector& start, int steps) {
   std::vector<std::string> results;
@@ -53,7 +48,7 @@ bool SameOnEveryTarget(const Spec& spec, const Vector& start, int steps) {
     EXPECT_EQ(SimdTarget(), hwy::TargetName(target));
     Run run = Must(Run::Start(spec, start));
     for (int i = 0; i < steps && run.progress().running(); ++i) {
-      if (!run.Step(Bowl(spec.method)(run.Ask())).ok())
+      if (!run.Step(Bowl(spec.method)(Asked(run))).ok())
         break;  // A run that diverges must do so alike.
     }
     results.push_back(Bits(run));
@@ -75,7 +70,7 @@ TEST(EveryMethod, GivesTheSameBitsOnEveryTarget) {
   const auto specs = EverySpec();
   EXPECT_TRUE(rc::check([&](uint64_t seed, bool bounded, bool extras) {
     Spec spec = specs[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, specs.size()))];
-    if (extras && Must(FindMethod(spec.method))->element_wise) {
+    if (extras && Must(FindMethod(spec.method))->capabilities.element_wise) {
       spec.hyperparameters.Set("weight_decay", 0.1);
       spec.clipping = {.max_norm = 20, .max_value = 3};
     }
@@ -88,8 +83,8 @@ TEST(EveryMethod, GivesTheSameBitsOnAnyNumberOfThreads) {
   const Vector gradient = RandomPoint(1'100'003, 1);
   for (const char* method : {"adam", "nesterov", "sgd_hd"}) {
     std::vector<State> results;
-    for (const int extra : {1, 3, 0}) {
-      SetExtraThreads(extra);
+    for (const int threads : {2, 4, 1}) {
+      SetThreadCount(threads);
       core::Run run =
           Must(Run::Start({.method = method, .data_type = DataType::kFloat32}, gradient));
       for (int i = 0; i < 2; ++i) Must(run.Step({gradient}));
@@ -97,6 +92,23 @@ TEST(EveryMethod, GivesTheSameBitsOnAnyNumberOfThreads) {
     }
     EXPECT_EQ(std::ranges::count(results, results[0]), 3) << method;
   }
+}
+
+TEST(Threads, TaskThatThrowsReachesTheCallerAndCostsNoThread) {
+  SetThreadCount(2);
+  for (int i = 0; i < 20; ++i)
+    EXPECT_THROW(ParallelFor(2, [](size_t) { throw std::bad_alloc(); }), std::bad_alloc);
+  // Each task waits for the other, so both threads must still be there.
+  std::atomic<int> begun = 0;
+  std::atomic<int> met = 0;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  ParallelFor(2, [&](size_t) {
+    ++begun;
+    while (begun < 2 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    if (begun == 2) ++met;
+  });
+  SetThreadCount(1);
+  EXPECT_EQ(met, 2);
 }
 
 TEST(EveryMethod, RefusedStepLeavesNoTrace) {
@@ -108,10 +120,11 @@ TEST(EveryMethod, RefusedStepLeavesNoTrace) {
     Drive(run, Bowl(spec.method), *rc::gen::inRange(0, 6));
     const std::string before = Bits(run);
 
-    Evaluation bad = Bowl(spec.method)(run.Ask());
+    Evaluation bad = Bowl(spec.method)(Asked(run));
     const int fault = *rc::gen::element(0, 1, 2);
     // At a trial point, a gradient that is not finite is an answer and not a fault.
-    if (fault == 0 || run.state().scalars["searching"] != 0) {
+    const auto* search = std::get_if<SearchState>(&run.state().method);
+    if (fault == 0 || (search != nullptr && search->line_search)) {
       bad.gradient = RandomPoint(size + 1, seed);
     } else if (fault == 1) {
       bad.gradient.mutable_values<double>()[*rc::gen::inRange<size_t>(0, size)] =
@@ -131,7 +144,7 @@ TEST(EveryMethod, SavedAfterEveryStepEndsOnTheSameBits) {
     Drive(steady, Bowl(spec.method), 20);
     for (int i = 0; i < 20; ++i) {
       Drive(restarted, Bowl(spec.method), 1);
-      restarted = Reloaded(restarted);
+      restarted = Must(FromBits(Bits(restarted)));
     }
     EXPECT_EQ(Bits(restarted), Bits(steady)) << spec.method;
   }
@@ -151,6 +164,26 @@ TEST(EveryMethod, RaisingTheStepLimitCarriesOnAsIfItWereNeverThere) {
       EXPECT_EQ(paused.progress().state, RunState::kStepLimit) << spec.method;
     }
     EXPECT_EQ(paused.Solution(), steady.Solution()) << spec.method;
+  }
+}
+
+TEST(EveryMethod, DoesWhatItsCapabilitiesSayAndNoMore) {
+  for (const MethodInfo& method : Methods()) {
+    SCOPED_TRACE(method.name);
+    const Capabilities& can = method.capabilities;
+    const std::string name(method.name);
+    const auto accepts = [](const Spec& spec) { return Run::Start(spec, V({1, 1})).ok(); };
+    EXPECT_EQ(accepts({.method = name, .bounds = {V({0})}}), can.takes_bounds);
+    EXPECT_EQ(accepts({.method = name, .schedule = {.warmup_steps = 3}}), can.takes_schedule);
+    EXPECT_EQ(accepts({.method = name, .clipping = {.max_norm = 1}}), can.element_wise);
+    EXPECT_EQ(accepts({.method = name, .row_size = 1}), can.takes_rows);
+
+    core::Run run = Must(Run::Start({.method = name}, V({3, 3})));
+    EXPECT_EQ(run.Tell({.gradient = V({1, 1}), .value = 1, .learning_rate = 0.1}).ok(),
+              !can.adapts_rate);
+    EXPECT_EQ(run.Tell({V({1, 1})}).ok(), !can.needs_values);
+    Drive(run, Bowl(name), 1);
+    EXPECT_EQ(Asked(run).want == Want::kProduct, can.needs_products);
   }
 }
 

@@ -28,9 +28,9 @@ TEST(Rules, GradientWhoseSquareOverflowsIsRefused) {
        {std::pair(DataType::kFloat32, 1e21), std::pair(DataType::kFloat64, 1e160)}) {
     for (const char* method : {"adam", "adam_hd", "adagrad", "rmsprop", "adadelta"}) {
       core::Run run = Begin(method, {}, {1, 1}, type);
-      const State before = run.state();
+      const std::string before = Bits(run);
       EXPECT_TRUE(Refused(run.Step({V({1, huge})}), StatusCode::kOutOfRange, "index 1")) << method;
-      EXPECT_EQ(run.state(), before);
+      EXPECT_EQ(Bits(run), before);
     }
   }
 }
@@ -60,7 +60,8 @@ TEST(Rules, DecayingStateNeverBecomesSubnormal) {
     Must(run.Step({V({1})}));
     for (int i = 0; i < 1500; ++i) {
       Must(run.Step({V({0})}));
-      for (const auto& [name, vector] : run.state().vectors) {
+      ASSERT_NE(std::fpclassify(Asked(run).point.values<float>()[0]), FP_SUBNORMAL) << method;
+      for (const auto& [name, vector] : std::get<RuleState>(run.state().method).slots) {
         ASSERT_NE(std::fpclassify(vector.values<float>()[0]), FP_SUBNORMAL)
             << method << " " << name;
       }
@@ -93,8 +94,8 @@ TEST(Rules, NesterovAsksAtTheLookAheadPoint) {
   core::Run run = Begin("nesterov", {{"learning_rate", 0.1}, {"momentum", 0.9}}, {1});
   for (const auto& [query, solution] :
        {std::pair(1.0, 0.9), std::pair(0.81, 0.729), std::pair(0.5751, 0.51759)}) {
-    EXPECT_NEAR(run.Ask().point[0], query, 1e-15);
-    Must(run.Step({run.Ask().point}));
+    EXPECT_NEAR(Asked(run).point[0], query, 1e-15);
+    Must(run.Step({Asked(run).point}));
     EXPECT_NEAR(run.Solution()[0], solution, 1e-15);
   }
 }
@@ -103,8 +104,8 @@ TEST(Rules, UpdateKeepsThePendingLookAhead) {
   core::Run run = Begin("nesterov", {{"learning_rate", 0.1}}, {1});
   Must(run.Step({V({1})}));
   EXPECT_EQ(
-      Must(run.With({.method = "nesterov", .hyperparameters = {{"momentum", 0.1}}})).Ask().point,
-      run.Ask().point);
+      Asked(Must(run.With({.method = "nesterov", .hyperparameters = {{"momentum", 0.1}}}))).point,
+      Asked(run).point);
 }
 
 TEST(Rules, SettingTheRateRestartsAnAdaptedOne) {
@@ -135,7 +136,7 @@ TEST(StopRules, SolutionIsTheVeryPointThatMetTheTolerance) {
                                    .hyperparameters = {{"learning_rate", 0.1}},
                                    .stop = {.gradient_tolerance = 0.01}},
                                   V({1})));
-  const auto queries = Drive(run, [](const Query& query) { return Evaluation{query.point}; });
+  const auto queries = Drive(run, [](const Request& query) { return Evaluation{query.point}; });
   EXPECT_EQ(run.progress().state, RunState::kConverged);
   EXPECT_EQ(run.Solution(), queries.back());
   EXPECT_LE(std::abs(run.Solution()[0]), 0.01);

@@ -29,7 +29,7 @@ TEST_P(EverySearch, StepsBackFromWhereTheObjectiveIsUndefined) {
   for (const Evaluation& answer : undefined) {
     for (const double start : {3.0, 30.0}) {
       core::Run run = From({start});
-      Drive(run, [&](const Query& query) {
+      Drive(run, [&](const Request& query) {
         const double x = query.point[0];
         return x <= 0 ? answer : Evaluation{V({1 - 1 / x}), x - std::log(x)};
       });
@@ -82,13 +82,13 @@ TEST_P(EverySearch, SaysWhenThereIsNoMinimum) {
 TEST_P(EverySearch, SaysWhenEveryTrialIsUndefined) {
   core::Run run = From({1});
   Must(run.Step({V({1}), 1}));
-  Drive(run, [](const Query&) { return Evaluation{.failed = true}; });
+  Drive(run, [](const Request&) { return Evaluation{.failed = true}; });
   EXPECT_THAT(run.progress().stop_reason, HasSubstr("undefined"));
 }
 
 TEST_P(EverySearch, ConvergesWhenValuesSinkIntoRounding) {
   core::Run run = From({0, 3, -2, 5}, {.stop = {.gradient_tolerance = 1e-10}});
-  Drive(run, [](const Query& query) {
+  Drive(run, [](const Request& query) {
     Evaluation evaluation = Bowl("")(query);
     evaluation.value = evaluation.value.value_or(0) + 1e9;
     return evaluation;
@@ -98,7 +98,7 @@ TEST_P(EverySearch, ConvergesWhenValuesSinkIntoRounding) {
 
 TEST_P(EverySearch, ConvergesOnValuesThatWereComputedInFloat32) {
   core::Run run = From({0, 3, -2, 5});
-  Drive(run, [](const Query& query) {
+  Drive(run, [](const Request& query) {
     Evaluation evaluation = Bowl("")(query);
     evaluation.value = static_cast<float>(evaluation.value.value_or(0) + 10);
     return evaluation;
@@ -116,7 +116,7 @@ TEST_P(EverySearch, ObjectiveInSmallUnitsIsNotConvergedAtItsStart) {
 
 TEST_P(EverySearch, ToleranceThatCannotBeMetEndsInAStall) {
   core::Run run = From({0, 0}, {.stop = {.gradient_tolerance = 0}});
-  Drive(run, [](const Query& query) {
+  Drive(run, [](const Request& query) {
     const double x = query.point[0];
     const double y = query.point[1];
     // The 1e-30 keeps the gradient from ever being exactly zero.
@@ -131,8 +131,8 @@ TEST_P(EverySearch, NoTrialIsFurtherThanMaxMove) {
   for (const DataType type : {DataType::kFloat64, DataType::kFloat32}) {
     core::Run run = From({-1.2, 1}, {.hyperparameters = {{"max_move", 0.03}}, .data_type = type});
     for (int i = 0; i < 300 && run.progress().running(); ++i) {
-      ASSERT_LE(MaxAbs(Plus(run.Ask().point, -1, run.Solution())), 0.03);
-      Must(run.Step(Rosenbrock(run.Ask())));
+      ASSERT_LE(MaxAbs(Plus(Asked(run).point, -1, run.Solution())), 0.03);
+      Must(run.Step(Rosenbrock(Asked(run))));
     }
     EXPECT_GT(run.progress().iterations, 20);
   }
@@ -169,7 +169,7 @@ TEST(SteepestDescent, SuccessiveStepsAreOrthogonal) {
   std::vector<Vector> moves;
   for (uint64_t iteration = 0; iteration < 20; ++iteration) {
     const Vector from = run.Solution();
-    while (run.progress().iterations == iteration) Must(run.Step(Rosenbrock(run.Ask())));
+    while (run.progress().iterations == iteration) Must(run.Step(Rosenbrock(Asked(run))));
     const Vector move = Plus(run.Solution(), -1, from);
     moves.push_back(Scaled(1 / std::sqrt(Dot(move, move)), move));
     if (iteration > 0) EXPECT_NEAR(Dot(moves[iteration], moves[iteration - 1]), 0, 1e-4);
@@ -182,7 +182,7 @@ TEST(PolakRibiere, RestartsWhenTheDirectionWouldClimb) {
   Must(run.Step({V({-0.3}), -0.35}));
   ASSERT_EQ(run.progress().iterations, 1);
   EXPECT_TRUE(run.progress().running());
-  EXPECT_GT(run.Ask().point[0], run.Solution()[0]);
+  EXPECT_GT(Asked(run).point[0], run.Solution()[0]);
 }
 
 TEST(Lbfgs, SolvesRosenbrockInAboutAsManyEvaluationsAsSciPy) {
@@ -195,20 +195,19 @@ TEST(Lbfgs, KeepsNoMorePairsThanItsMemory) {
   EXPECT_EQ(Must(Resolve({.method = "lbfgs"}, 100)).hyperparameters["memory"], 100);
   EXPECT_EQ(Must(Resolve({.method = "lbfgs"}, 1'000'000)).hyperparameters["memory"], 10);
   core::Run run = Must(Run::Start({"lbfgs", {{"memory", 3}}}, V({-1.2, 1})));
-  const size_t without_pairs = run.state().vectors.size();
   Drive(run, Rosenbrock, 20);
-  EXPECT_EQ(run.state().vectors.size(), without_pairs + 6);
+  EXPECT_EQ(std::get<SearchState>(run.state().method).memory.pairs.size(), 3);
 }
 
 TEST(Lbfgs, BoundsSetInMidSearchHoldFromTheNextQuery) {
   for (int steps = 1; steps < 12; ++steps) {
     core::Run run = Must(Run::Start({.method = "lbfgs"}, V({-1.2, 1})));
     Drive(run, Rosenbrock, steps);
-    const Vector pending = run.Ask().point;
+    const Vector pending = Asked(run).point;
     EXPECT_TRUE(Refused(run.With({.method = "lbfgs", .bounds = {V({9})}}),
                         StatusCode::kInvalidArgument, "outside"));
     run = Must(run.With({.method = "lbfgs", .bounds = {.upper = V({0.5, 9})}}));
-    EXPECT_EQ(run.Ask().point, pending);
+    EXPECT_EQ(Asked(run).point, pending);
     for (const Vector& query : Drive(run, Rosenbrock)) ASSERT_LE(query[0], 0.5);
     EXPECT_EQ(run.Solution()[0], 0.5);
     EXPECT_NEAR(run.Solution()[1], 0.25, 1e-7);
@@ -216,7 +215,7 @@ TEST(Lbfgs, BoundsSetInMidSearchHoldFromTheNextQuery) {
 }
 
 testing::Objective Diagonal(double a0, double a1, double b) {
-  return [=](const Query& query) {
+  return [=](const Request& query) {
     const double shift = query.want == Want::kProduct ? 0 : b;
     return Evaluation{V({a0 * query.point[0] - shift, a1 * query.point[1] - shift})};
   };
@@ -238,7 +237,7 @@ TEST(LinearCg, NamesAMatrixThatIsNotPositiveDefinite) {
 TEST(LinearCg, ConvergesOnlyOnATrueGradient) {
   core::Run run = Must(Run::Start({.method = "cg_linear"}, V({0, 0})));
   Drive(run, Diagonal(2, 5, 1), 3);
-  ASSERT_EQ(run.Ask().want, Want::kGradient);
+  ASSERT_EQ(Asked(run).want, Want::kGradient);
   core::Run misled = run;
   Must(misled.Step({V({0.1, 0})}));
   EXPECT_TRUE(misled.progress().running());
@@ -248,7 +247,8 @@ TEST(LinearCg, ConvergesOnlyOnATrueGradient) {
 }
 
 TEST(LineSearch, FlatPointMustHaveFallenByATenThousandthOfWhatTheSlopePromised) {
-  const LineSearch::Terms terms{.slope = -1, .flatness = 0.9, .max_step = 1e300, .noise = 0};
+  const LineSearchOptions terms{
+      .initial_slope = -1, .wolfe_c2 = 0.9, .max_step = 1e300, .noise = 0};
   EXPECT_EQ(LineSearch(terms, 2).Observe(-1.9e-4, 0), LineSearch::Verdict::kHigher);
   EXPECT_EQ(LineSearch(terms, 2).Observe(-2.1e-4, 0), LineSearch::Verdict::kAccept);
 }
@@ -256,7 +256,7 @@ TEST(LineSearch, FlatPointMustHaveFallenByATenThousandthOfWhatTheSlopePromised) 
 TEST(LineSearch, CubicWithNoMinimumGivesAFiniteLongerStep) {
   EXPECT_DOUBLE_EQ(CubicMinimum({0, 0, -3}, {2, 2, 9}), 1);  // t³ − 3t
   for (const double change : {-0.5, -0.9, -1.0, -2.0}) {
-    LineSearch search({.slope = -1, .flatness = 0.9, .max_step = 1e300, .noise = 0}, 1);
+    LineSearch search({.initial_slope = -1, .wolfe_c2 = 0.9, .max_step = 1e300, .noise = 0}, 1);
     EXPECT_EQ(search.Observe(change, -1), LineSearch::Verdict::kLower);
     EXPECT_TRUE(search.step() > 1 && search.step() < 25) << search.step();
   }

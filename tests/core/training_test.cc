@@ -45,18 +45,18 @@ TEST(Clipping, ByValueHidesNeitherInfinityNorALargeGradientFromTheStopRule) {
 TEST(Schedules, WarmUpRisesToOne) {
   for (const auto& [move, factor] : {std::pair(1, 0.25), std::pair(2, 0.5), std::pair(3, 0.75),
                                      std::pair(4, 1.0), std::pair(5, 1.0)}) {
-    EXPECT_EQ(Factor({.warmup_steps = 4}, move), factor);
-    EXPECT_EQ(Factor({.warmup_steps = 0}, move), 1);
+    EXPECT_EQ(ScheduleFactor({.warmup_steps = 4}, move), factor);
+    EXPECT_EQ(ScheduleFactor({.warmup_steps = 0}, move), 1);
   }
 }
 
 TEST(Schedules, DecaysFollowTheirFormulasAfterTheWarmUp) {
   for (int k = 0; k < 30; ++k) {
     const double share = std::min(k, 20) / 20.0;
-    EXPECT_NEAR(Factor({2, Decay::kCosine, 20, 0.1}, k + 3),
+    EXPECT_NEAR(ScheduleFactor({2, Decay::kCosine, 20, 0.1}, k + 3),
                 0.1 + 0.45 * (1 + std::cos(std::numbers::pi * share)), 1e-15);
-    EXPECT_NEAR(Factor({2, Decay::kLinear, 20, 0.1}, k + 3), 1 - 0.9 * share, 1e-15);
-    EXPECT_EQ(Factor({0, Decay::kStaircase, 3, 0.5}, k + 1), std::ldexp(1, -(k / 3)));
+    EXPECT_NEAR(ScheduleFactor({2, Decay::kLinear, 20, 0.1}, k + 3), 1 - 0.9 * share, 1e-15);
+    EXPECT_EQ(ScheduleFactor({0, Decay::kStaircase, 3, 0.5}, k + 1), std::ldexp(1, -(k / 3)));
   }
 }
 
@@ -76,7 +76,7 @@ TEST(Groups, HaveTheirOwnScaleDecayAndFreezing) {
 
 TEST(Groups, SplittingChangesNoBitOfAnyRule) {
   for (const MethodInfo& method : Methods()) {
-    if (!method.element_wise) continue;
+    if (!method.capabilities.element_wise) continue;
     Spec spec{.method = std::string(method.name),
               .hyperparameters = {{"weight_decay", 0.1}},
               .clipping = {.max_norm = 5}};
@@ -117,7 +117,7 @@ TEST(SparseRows, RepeatsAreSummedFirst) {
 
 TEST(SparseRows, NamedOnesStepAsIfDenseAndOthersStayWhileCopiesAreUntouched) {
   for (const MethodInfo& method : Methods()) {
-    if (!method.element_wise || method.name.ends_with("_hd")) continue;
+    if (!method.capabilities.element_wise || method.name.ends_with("_hd")) continue;
     const Spec spec{.method = std::string(method.name),
                     .bounds = {V({0.9995})},
                     .groups = {{.size = 2}, {.size = 4, .learning_rate_scale = 3}},

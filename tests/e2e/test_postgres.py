@@ -63,7 +63,7 @@ def test_store_suite_passes(database):
     subprocess.run(
         [BUILD / "bin/server_tests", "--gtest_filter=EveryStore.*"], env=environment, check=True
     )
-    assert database.sql("SELECT version FROM gradus.format") == "1"
+    assert database.sql("SELECT version FROM gradus.format") == "2"
 
 
 def test_any_replica_serves_any_step_across_snapshots(clients, client, name):
@@ -183,7 +183,7 @@ def test_no_step_is_lost_repeated_or_wrong_through_kills_freezes_and_a_restart(
         database.start()
         result = load.result()
     assert (result["errors"], result["steps"] > 100) == (0, True)
-    assert database.sql("SELECT count(*) FROM gradus.heads") == "0"
+    assert database.sql("SELECT count(*) FROM gradus.session_heads") == "0"
 
 
 def test_export_moves_a_session_between_stores(server, replicas, name, tmp_path):

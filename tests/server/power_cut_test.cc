@@ -12,7 +12,6 @@ using testing::FaultyDisk;
 struct Workload {
   size_t dimension;
   uint64_t steps;
-  int stride;  // Between the calls that are failed.
 };
 
 // A session is created, stepped past a snapshot, and updated; another is created and deleted.
@@ -31,21 +30,16 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
       GRADUS_RETURN_IF_ERROR(service.Create("kept", {spec_}, GetParam().dimension));
     done.created = true;
     while (true) {
-      GRADUS_ASSIGN_OR_RETURN(const Ledger ledger, service.Read("kept"));
-      if (ledger.run().progress().steps == GetParam().steps) break;
+      GRADUS_ASSIGN_OR_RETURN(const SessionState state, service.Read("kept"));
+      if (state.run().progress().steps == GetParam().steps) break;
       GRADUS_RETURN_IF_ERROR(service.Advance("kept"));
-      done.steps = ledger.run().progress().steps + 1;
+      done.steps = state.run().progress().steps + 1;
     }
-    GRADUS_RETURN_IF_ERROR(service.Find("kept")
-                               ->Update("",
-                                        [](Settings settings) {
-                                          settings.spec.stop.max_steps = 999;
-                                          return settings;
-                                        })
-                               .status());
+    GRADUS_RETURN_IF_ERROR(
+        service.Update("kept", [](Settings& settings) { settings.spec.stop.max_steps = 999; }));
     done.updated = true;
     GRADUS_RETURN_IF_ERROR(service.Create("gone", {spec_}));
-    GRADUS_RETURN_IF_ERROR(service.Find("gone")->Delete(""));
+    GRADUS_RETURN_IF_ERROR(service.Delete("gone"));
     done.deleted = true;
     return absl::OkStatus();
   }
@@ -59,14 +53,15 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
     ASSERT_TRUE(!done.deleted || absl::IsNotFound(service.Read("gone").status()));
   }
 
-  // False once `call` is past the end of the workload.
-  bool Trial(int call, int failures, bool go_on) {
+  // Gives false once `call` is past the end of the workload.
+  bool Trial(int call, int failures, bool go_on, bool names_survive = false) {
     SCOPED_TRACE(call);
     FaultyDisk disk;
     Acknowledged done;
     bool reached = false;
     {
-      Service service(folder_, {}, FaultyDisk::kName);
+      Service service(folder_, {}, disk);
+      disk.CheckpointOften();
       const int before = disk.calls();
       disk.FailFrom(call, failures);
       const absl::Status status = Work(service, done);
@@ -79,11 +74,11 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
       }
       disk.PowerOff();
     }
-    disk.PowerOn();
-    Service recovered(folder_, {}, FaultyDisk::kName);
+    disk.PowerOn(names_survive);
+    Service recovered(folder_, {}, disk);
     Must(recovered.store->Tidy());
     Check(recovered, done);
-    if (!reached) EXPECT_GT(Must(recovered.store->ReadHead({.id = "kept"})).snapshot_revision, 0);
+    if (!reached) EXPECT_GT(recovered.SnapshotRevision("kept"), 0);
     return reached && !HasFailure();
   }
 
@@ -91,19 +86,25 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
                          .hyperparameters = {{"learning_rate", 1e-6}}};
   TemporaryFolder folder_;
 };
-// The second has records of several pieces, and passes through checkpoints of the write-ahead log.
-INSTANTIATE_TEST_SUITE_P(, PowerCut,
-                         ::testing::Values(Workload{1000, 6, 1}, Workload{140'000, 5, 997}));
+// The second keeps its records in segments, and takes enough steps to use some of them twice.
+INSTANTIATE_TEST_SUITE_P(, PowerCut, ::testing::Values(Workload{1000, 6}, Workload{8200, 7}));
 
 TEST_P(PowerCut, AtAnyCallLosesNothingThatWasAcknowledged) {
   int call = 0;
-  while (Trial(call, std::numeric_limits<int>::max(), /*go_on=*/false)) call += GetParam().stride;
+  while (Trial(call, std::numeric_limits<int>::max(), /*go_on=*/false)) ++call;
+  EXPECT_GT(call, 100);
+}
+
+TEST_P(PowerCut, ThatKeepsNamesAndLosesBytesLosesNothingThatWasAcknowledged) {
+  int call = 0;
+  while (Trial(call, std::numeric_limits<int>::max(), /*go_on=*/false, /*names_survive=*/true))
+    ++call;
   EXPECT_GT(call, 100);
 }
 
 TEST_P(PowerCut, AfterOneFailedCallServiceResumesAndLosesNothing) {
   int call = 0;
-  while (Trial(call, 1, /*go_on=*/true)) call += GetParam().stride;
+  while (Trial(call, 1, /*go_on=*/true)) ++call;
   EXPECT_GT(call, 100);
 }
 

@@ -2,47 +2,85 @@
 
 #include <spdlog/spdlog.h>
 
+#include "gradus/server/session/batch.h"
 #include "gradus/server/session/creation.h"
-#include "gradus/server/store/open.h"
+#include "gradus/server/upgrade/upgrade.h"
 #include "gradus/tests/support/objectives.h"
 
 namespace gradus::testing {
 
-// All of the server below gRPC. Destroying it takes no snapshot, as in a crash.
+// All of the server below gRPC, with calls that block. Each call waits for the snapshots that it
+// began, so that the disk sees the same calls in the same order in every run.
 class Service {
  public:
   explicit Service(const TemporaryFolder& folder, session::Limits limits = {},
-                   const char* vfs = nullptr)
-      : store(std::make_unique<store::Store>(Must(store::OpenSqlite(folder.path(), vfs)))),
-        table(*store, limits) {
+                   store::FileSystem& files = store::SystemFiles())
+      : store(Open(folder, files)), table(*store, limits) {}
+
+  static std::unique_ptr<store::Store> Open(const TemporaryFolder& folder,
+                                            store::FileSystem& files) {
     spdlog::set_level(spdlog::level::off);
+    return Must(upgrade::OpenOrUpgradeSqlite(folder.path(), files));
+  }
+
+  template <class T>
+  T Await(async::Task<T> task) {
+    T result = async::Wait(std::move(task));
+    table.WaitForSnapshots();
+    return result;
   }
 
   absl::Status Create(const std::string& id, const session::Settings& settings,
                       size_t dimension = 3) {
-    return session::Create(
-               table,
-               {.name = {.id = id}, .settings = settings, .dimension = dimension, .resume = true})
+    return Await(session::Create(table, {.name = {.id = id},
+                                         .settings = settings,
+                                         .dimension = dimension,
+                                         .resume = true}))
         .status();
   }
+
   session::SessionTable::Handle Find(const std::string& id) { return Must(table.Find({.id = id})); }
-  absl::StatusOr<session::Ledger> Read(const std::string& id) {
-    return Find(id)->View("", [](const session::Ledger& ledger) { return ledger; });
+  absl::StatusOr<session::SessionState> Read(const std::string& id) {
+    return Await(Find(id)->Copy());
   }
+  absl::Status Delete(const std::string& id) { return Await(Find(id)->Delete("")); }
+  std::vector<v1::Session> List() { return Must(Await(table.List({}, 1000))).sessions; }
+
+  absl::Status Update(const std::string& id,
+                      const std::function<void(session::Settings&)>& change) {
+    const auto edit = [&](session::Settings settings) {
+      change(settings);
+      return settings;
+    };
+    return Await(Find(id)->Update("", edit)).status();
+  }
+
   absl::StatusOr<session::StepResult> Step(const std::string& id, uint64_t step,
                                            const core::Evaluation& evaluation) {
-    return Find(id)->Step("", {step, evaluation});
+    return Await(Find(id)->Step("", {step, evaluation}));
   }
-  // One step on the bowl.
+
+  // Makes one step on the bowl.
   absl::Status Advance(const std::string& id) {
-    GRADUS_ASSIGN_OR_RETURN(const session::Ledger ledger, Read(id));
-    const core::Query query = ledger.run().Ask();
-    return Step(id, query.step, Bowl(ledger.run().spec().method)(query)).status();
+    GRADUS_ASSIGN_OR_RETURN(const session::SessionState state, Read(id));
+    return Step(id, state.next_step(), Bowl(state.run().spec().method)(Asked(state.run())))
+        .status();
+  }
+
+  uint64_t SnapshotRevision(const std::string& id) const {
+    return Must(store->ReadHead({.id = id})).snapshot_revision;
   }
 
   std::unique_ptr<store::Store> store;
   session::SessionTable table;
 };
+
+// All that a session remembers, as the bytes of its export.
+inline std::string Saved(const session::SessionState& state) {
+  format::Encoder encoder;
+  state.Write(encoder);
+  return BytesOf(encoder.Finish());
+}
 
 // The state after `steps` on the bowl from zero, with no session or store involved.
 inline core::State Uninterrupted(const core::Spec& spec, size_t dimension, uint64_t steps) {
@@ -54,6 +92,7 @@ inline core::State Uninterrupted(const core::Spec& spec, size_t dimension, uint6
 }  // namespace gradus::testing
 
 namespace gradus {
+using testing::Saved;
 using testing::Service;
 using testing::Uninterrupted;
 }  // namespace gradus

@@ -1,4 +1,4 @@
-#include <latch>
+#include <future>
 #include <thread>
 
 #include "gradus/tests/server/service.h"
@@ -50,20 +50,45 @@ TEST_F(Sessions, ManyThreadsSendingTheSameStepsApplyEachOnce) {
 
 TEST_F(Sessions, BusySessionHoldsUpNoOther) {
   Must(service_.Create("busy", {{"adam"}}));
-  std::latch entered(1);
-  std::latch released(1);
-  const std::jthread holder([&] {
-    Must(service_.Find("busy")->View("", [&](const Ledger&) {
-      entered.count_down();
-      released.wait();
-      return true;
-    }));
-  });
-  entered.wait();
+  const auto busy = service_.Find("busy");
+  const Session::View holding_the_turn = Must(async::Wait(busy->Read("")));
   EXPECT_TRUE(service_.Create("other", {{"adam"}}).ok());
   EXPECT_TRUE(service_.Advance("other").ok());
-  EXPECT_TRUE(service_.table.List({}, 10).ok());
-  released.count_down();
+  EXPECT_EQ(service_.List().size(), 2);
+}
+
+TEST_F(Sessions, CommandsRunInTheOrderInWhichTheyCame) {
+  Must(service_.Create("a", {{"gradient_descent", {{"learning_rate", 1}}}}, 1));
+  const auto session = service_.Find("a");
+  std::vector<std::future<absl::StatusOr<StepResult>>> results;
+  {
+    // A step that came before its predecessor would be refused. None of them has a thread while it
+    // waits.
+    const Session::View holding_the_turn = Must(async::Wait(session->Read("")));
+    for (uint64_t step = 1; step <= 300; ++step) {
+      std::promise<absl::StatusOr<StepResult>> promise;
+      results.push_back(promise.get_future());
+      async::Fulfil(session->Step("", {step, {V({1})}}), std::move(promise));
+    }
+  }
+  for (auto& result : results) EXPECT_TRUE(result.get().ok());
+  EXPECT_EQ(Must(service_.Read("a")).run().Solution()[0], -300);
+}
+
+TEST_F(Sessions, WorkerWhoWaitsForItsRoundKeepsTheSessionFromExpiring) {
+  const Policy policy{.ttl = std::chrono::milliseconds(400), .workers = Workers{.count = 2}};
+  Must(service_.Create("a", {{"gradient_descent", {{"learning_rate", 1}}}, policy}, 1));
+  const auto session = service_.Find("a");
+  const auto contribute = [&](uint32_t worker, double gradient) {
+    return async::Wait(session->Step("", {1, {V({gradient})}, worker}));
+  };
+  auto first = std::async(std::launch::async, contribute, 0, 1);
+  for (int i = 0; i < 12; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    Must(service_.table.Tidy());
+  }
+  EXPECT_EQ(Must(contribute(1, 3)).next.requests.front().point[0], -2);
+  Must(first.get());
 }
 
 TEST_F(Sessions, DurableOnesLeaveMemoryWhenItIsShortAndEphemeralOnesStay) {
@@ -91,25 +116,31 @@ TEST_F(Sessions, LimitsRefuseByNameAndHoldNothing) {
 }
 
 TEST_F(Sessions, ExpireOnlyOnceUnusedForTheirTtl) {
-  constexpr Micros kHour = 3'600'000'000;
+  constexpr Timestamp kHour = 3'600'000'000;
   for (const bool ephemeral : {false, true}) {
-    Must(service_.Create("a", {{"adam"}, {.ephemeral = ephemeral, .ttl = kHour}}));
+    Must(service_.Create("a", {{"adam"}, {.ephemeral = ephemeral, .ttl = std::chrono::hours(1)}}));
     const auto session = service_.Find("a");
+    const auto delete_if_expired = [&](Timestamp now) {
+      service_.Await(session->DeleteIfExpired(now)).IgnoreError();
+    };
     session->UnloadIfIdle();
-    session->DeleteIfExpired(Now() + kHour - 60'000'000);
+    delete_if_expired(Now() + kHour - 60'000'000);
     Must(service_.Read("a"));
-    session->DeleteIfExpired(Now() + 2 * kHour);
+    delete_if_expired(Now() + 2 * kHour);
     EXPECT_TRUE(Refused(service_.Read("a"), StatusCode::kNotFound));
 
     Must(service_.Create("a", {{"adam"}, {.ephemeral = ephemeral}}));
-    session->DeleteIfExpired(INT64_MAX);
-    Must(session->Delete(""));
+    delete_if_expired(INT64_MAX);
+    Must(service_.Delete("a"));
   }
 }
 
 TEST(History, ThinsEvenlyAndKeepsTheFirstAndTheNewest) {
   History history;
-  for (uint64_t step = 1; step <= 100'000; ++step) history.Add({.steps = step});
+  for (uint64_t step = 1; step <= 100'000; ++step) {
+    history.Reserve();
+    history.Add({.steps = step});
+  }
   const auto entries = history.After(0);
   EXPECT_LE(entries.size(), History::kMostEntries);
   EXPECT_EQ(entries.front().steps, 1);

@@ -6,8 +6,9 @@
 #include <atomic>
 #include <thread>
 
-#include "gradus/server/store/open.h"
-#include "gradus/server/store/postgres/connection.h"
+#include "gradus/server/store/postgres/database.h"
+#include "gradus/server/store/sqlite/folder.h"
+#include "gradus/server/store/sqlite/group_commit.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus::store {
@@ -23,27 +24,34 @@ class EveryStore : public ::testing::Test {
 
   void Reopen() {
     store_.reset();
-    store_ = std::make_unique<Store>(
-        Must(postgres_ != nullptr ? OpenPostgres(postgres_) : OpenSqlite(folder_.path())));
+    store_ = Must(postgres_ != nullptr ? OpenPostgres(postgres_) : OpenSqlite(folder_.path()));
   }
 
   static Head At(const std::string& id, uint64_t revision) {
     return {.name = {.id = id}, .uid = "uid-" + id, .revision = revision, .summary = "summary"};
   }
 
-  static core::Record Holding(double value, size_t size = 1) {
-    return core::Record()(core::Vector::Filled(core::DataType::kFloat64, size, value));
+  // A record whose payload is `size` copies of `value`.
+  static Record Holding(double value, size_t size = 1) {
+    const auto payload = std::make_shared<core::Vector>(V(std::vector<double>(size, value)));
+    return {"header", {payload->bytes()}, payload};
+  }
+  static Revision To(const std::string& id, uint64_t revision, double value, size_t size = 1) {
+    return {At(id, revision - 1).Checksum(), At(id, revision), Holding(value, size)};
   }
 
-  static Commit To(const std::string& id, uint64_t revision, double value) {
-    return {At(id, revision - 1).Stamp(), At(id, revision), Holding(value)};
+  absl::Status Append(std::vector<Revision> revisions) { return store_->Commit(revisions); }
+  absl::Status Create(const Head& head, const Record& snapshot) {
+    return Append({{std::nullopt, head, snapshot}});
   }
-  absl::Status Append(const std::vector<Commit>& commits) { return store_->Append(commits); }
-
   absl::StatusOr<core::Vector> Held(const std::string& id, RecordKind kind, uint64_t revision) {
-    core::Vector vector;
+    GRADUS_ASSIGN_OR_RETURN(const StoredRecord record, store_->Read("uid-" + id, kind, revision));
+    EXPECT_EQ(record.header, "header");
+    core::Vector vector =
+        V(std::vector<double>((record.size - record.header.size()) / sizeof(double)));
     GRADUS_RETURN_IF_ERROR(
-        core::Reader(store_->Read("uid-" + id, kind, revision))(vector).Finish());
+        core::ReadExactly(record.payload, {vector.mutable_bytes(), vector.bytes().size()}));
+    GRADUS_RETURN_IF_ERROR(core::CheckAtEnd(record.payload));
     return vector;
   }
 
@@ -53,7 +61,7 @@ class EveryStore : public ::testing::Test {
 };
 
 TEST_F(EveryStore, RecordsOfAnySizeComeBackAfterReopening) {
-  Must(store_->Create(At("a", 0), Holding(1, 400'000)));
+  Must(Create(At("a", 0), Holding(1, 400'000)));
   Must(Append({To("a", 1, 2)}));
   Reopen();
   Must(store_->Tidy());
@@ -63,11 +71,11 @@ TEST_F(EveryStore, RecordsOfAnySizeComeBackAfterReopening) {
 }
 
 TEST_F(EveryStore, NameIsTakenOnlyWithinItsTenant) {
-  Must(store_->Create(At("a", 0), Holding(1)));
-  EXPECT_TRUE(Refused(store_->Create({.name = {.id = "a"}, .uid = "other"}, Holding(2)),
+  Must(Create(At("a", 0), Holding(1)));
+  EXPECT_TRUE(Refused(Create({.name = {.id = "a"}, .uid = "other"}, Holding(2)),
                       StatusCode::kAlreadyExists));
   for (const char* tenant : {"t", "t-", "t0"})
-    Must(store_->Create({.name = {tenant, "a"}, .uid = tenant}, Holding(2)));
+    Must(Create({.name = {tenant, "a"}, .uid = tenant}, Holding(2)));
   EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).uid, "uid-a");
   EXPECT_EQ(Must(store_->List({"t"}, 10)).size(), 1);
   EXPECT_EQ(Must(store_->List({}, 10)).size(), 1);
@@ -75,25 +83,25 @@ TEST_F(EveryStore, NameIsTakenOnlyWithinItsTenant) {
 }
 
 TEST_F(EveryStore, HeadMovesOnlyByOneAndOnlyFromWhereItIs) {
-  Must(store_->Create(At("a", 0), Holding(1)));
+  Must(Create(At("a", 0), Holding(1)));
   std::vector wrong{To("a", 2, 2), To("a", 1, 2), To("a", 1, 2)};
   wrong[1].head.uid = "other";
-  ++wrong[2].from_stamp;  // The same revision of another history.
-  for (const Commit& commit : wrong) EXPECT_EQ(core::ReasonName(Append({commit})), "HEAD_MOVED");
-  EXPECT_EQ(core::ReasonName(store_->Compact("uid-a", 1, At("a", 1).Stamp(), Holding(2))),
+  wrong[2].previous_head = At("a", 0).Checksum() + 1;  // The same revision of another history.
+  for (const Revision& commit : wrong) EXPECT_EQ(core::ReasonName(Append({commit})), "HEAD_MOVED");
+  EXPECT_EQ(core::ReasonName(store_->Compact("uid-a", 1, At("a", 1).Checksum(), Holding(2))),
             "HEAD_MOVED");
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 0)), V({1}));
 }
 
 TEST_F(EveryStore, CommitsOfOneCallStandOrFallTogether) {
-  for (const char* id : {"a", "b"}) Must(store_->Create(At(id, 0), Holding(1)));
+  for (const char* id : {"a", "b"}) Must(Create(At(id, 0), Holding(1)));
   EXPECT_FALSE(Append({To("a", 1, 2), To("b", 5, 2)}).ok());
   Must(Append({To("a", 1, 3), To("b", 1, 3), To("a", 2, 4)}));
   EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 1)), V({3}));
 }
 
 TEST_F(EveryStore, RacersForOneRevisionHaveOneWinner) {
-  Must(store_->Create(At("a", 0), Holding(0)));
+  Must(Create(At("a", 0), Holding(0)));
   for (uint64_t revision = 1; revision <= 20; ++revision) {
     std::atomic<int> winners = 0;
     std::atomic<int> winner = -1;
@@ -113,16 +121,42 @@ TEST_F(EveryStore, RacersForOneRevisionHaveOneWinner) {
 }
 
 TEST_F(EveryStore, SnapshotReplacesTheLog) {
-  Must(store_->Create(At("a", 0), Holding(1, 400'000)));
+  Must(Create(At("a", 0), Holding(1, 400'000)));
   Must(Append({To("a", 1, 2)}));
-  Must(store_->Compact("uid-a", 1, At("a", 1).Stamp(), Holding(3)));
+  Must(store_->Compact("uid-a", 1, At("a", 1).Checksum(), Holding(3)));
   EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).snapshot_revision, 1);
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 1)), V({3}));
   EXPECT_TRUE(Refused(Held("a", RecordKind::kEntry, 1), StatusCode::kDataLoss, "missing"));
 }
 
+TEST_F(EveryStore, SnapshotKeepsTheEntriesThatCameWhileItWasWritten) {
+  Must(Create(At("a", 0), Holding(1)));
+  Must(Append({To("a", 1, 2, 20'000), To("a", 2, 3, 20'000)}));
+  Must(store_->Compact("uid-a", 1, At("a", 1).Checksum(), Holding(4, 20'000)));
+  Must(Append({To("a", 3, 5, 20'000)}));  // With SQLite, this overwrites the first entry's segment.
+  EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 1))[19'999], 4);
+  EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 2))[19'999], 3);
+  EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 3))[19'999], 5);
+}
+
+TEST_F(EveryStore, JobThatThrowsIsUndoneAndLeavesItsPlaceFree) {
+  store_.reset();
+  const std::unique_ptr<Database> database =
+      postgres_ != nullptr
+          ? MakePool(postgres_)
+          : std::make_unique<GroupCommit>(Must(LockDataFolder(folder_.path())),
+                                          Must(Sqlite::Open(DatabaseIn(folder_.path()), false)));
+  const auto failing_job = [](Sql& sql) -> absl::Status {
+    Must(sql.Run("UPDATE counters SET sessions = 99"));
+    throw std::bad_alloc();
+  };
+  for (int i = 0; i < 2 * kMostConnections; ++i)
+    EXPECT_THROW(database->Write(failing_job).IgnoreError(), std::bad_alloc);
+  EXPECT_EQ(Must(database->ReadNumber("SELECT sessions FROM counters")), 0);
+}
+
 TEST_F(EveryStore, DeleteHonoursTheUid) {
-  Must(store_->Create(At("a", 0), Holding(1)));
+  Must(Create(At("a", 0), Holding(1)));
   EXPECT_TRUE(Refused(store_->Delete({.id = "a"}, "other"), StatusCode::kNotFound));
   Must(store_->Delete({.id = "a"}, ""));
   EXPECT_TRUE(Refused(store_->ReadHead({.id = "a"}), StatusCode::kNotFound));
@@ -131,7 +165,7 @@ TEST_F(EveryStore, DeleteHonoursTheUid) {
 }
 
 TEST_F(EveryStore, ListsInOrderOfId) {
-  for (const char* id : {"c", "a", "d", "b"}) Must(store_->Create(At(id, 0), Holding(1)));
+  for (const char* id : {"c", "a", "d", "b"}) Must(Create(At(id, 0), Holding(1)));
   const auto page = Must(store_->List({.id = "a"}, 2));
   ASSERT_EQ(page.size(), 2);
   EXPECT_EQ(page[0].name.id + page[1].name.id, "bc");
@@ -140,8 +174,8 @@ TEST_F(EveryStore, ListsInOrderOfId) {
 TEST_F(EveryStore, SessionThatWasUsedMeanwhileDoesNotExpire) {
   Head head = At("a", 0);
   head.expires = 100;
-  Must(store_->Create(head, Holding(1)));
-  Must(store_->Create(At("forever", 0), Holding(1)));
+  Must(Create(head, Holding(1)));
+  Must(Create(At("forever", 0), Holding(1)));
   EXPECT_EQ(Must(store_->Expired(200)).size(), 1);
   for (const int64_t expires : {300, 50}) Must(store_->Postpone("uid-a", expires));
   EXPECT_FALSE(store_->Delete(head.name, "", 200).ok());

@@ -3,16 +3,41 @@
 #include <functional>
 #include <vector>
 
+#include "gradus/core/format/snapshot.h"
+#include "gradus/core/settings/hyperparameters.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus::testing {
 
-using Objective = std::function<core::Evaluation(const core::Query&)>;
+inline std::string BytesOf(const format::Record& record) {
+  std::string bytes = record.header;
+  for (const std::string_view part : record.payload_bytes()) bytes += part;
+  return bytes;
+}
 
-// From a function of one variable and its derivative.
+using Objective = std::function<core::Evaluation(const core::Request&)>;
+
+// The request of a method that makes only one.
+inline core::Request Asked(const core::Run& run) { return run.Ask().requests.front(); }
+
+// A deep copy of a run, as the bytes of its export. Unlike a copy of the state, it shares no buffer
+// that a faulty step could write to, and it compares equal to itself where a search holds NaN.
+inline std::string Bits(const core::Run& run) {
+  format::Encoder encoder;
+  format::WriteRun(run, encoder);
+  return BytesOf(format::ToExport(encoder.Finish()));
+}
+
+inline absl::StatusOr<core::Run> FromBits(std::string bytes) {
+  GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
+                          format::ReadExport(core::FromString(std::move(bytes))));
+  return format::ReadRun(decoder);
+}
+
+// Makes an objective from a function of one variable and its derivative.
 inline Objective Scalar(const std::function<double(double)>& f,
                         const std::function<double(double)>& slope) {
-  return [=](const core::Query& query) {
+  return [=](const core::Request& query) {
     return core::Evaluation{.gradient = V({slope(query.point[0])}), .value = f(query.point[0])};
   };
 }
@@ -21,7 +46,7 @@ inline Objective Scalar(const std::function<double(double)>& f,
 // cg_linear, which asks for products.
 inline Objective Bowl(std::string_view method) {
   const double quartic = method == "cg_linear" ? 0 : 1;
-  return [quartic](const core::Query& query) {
+  return [quartic](const core::Request& query) {
     std::vector<double> gradient(query.point.size());
     double value = 0;
     for (size_t i = 0; i < gradient.size(); ++i) {
@@ -34,7 +59,7 @@ inline Objective Bowl(std::string_view method) {
   };
 }
 
-inline core::Evaluation Rosenbrock(const core::Query& query) {
+inline core::Evaluation Rosenbrock(const core::Request& query) {
   const double x = query.point[0];
   const double across = query.point[1] - x * x;
   return {.gradient = V({-400 * x * across - 2 * (1 - x), 200 * across}),
@@ -46,8 +71,8 @@ inline std::vector<core::Vector> Drive(core::Run& run, const Objective& objectiv
                                        int most = 5000) {
   std::vector<core::Vector> queries;
   for (; most > 0 && run.progress().running(); --most) {
-    queries.push_back(run.Ask().point);
-    Must(run.Step(objective(run.Ask())));
+    queries.push_back(Asked(run).point);
+    Must(run.Step(objective(Asked(run))));
   }
   return queries;
 }
@@ -55,7 +80,10 @@ inline std::vector<core::Vector> Drive(core::Run& run, const Objective& objectiv
 }  // namespace gradus::testing
 
 namespace gradus {
+using testing::Asked;
+using testing::Bits;
 using testing::Bowl;
 using testing::Drive;
+using testing::FromBits;
 using testing::Rosenbrock;
 }  // namespace gradus

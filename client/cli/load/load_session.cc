@@ -1,8 +1,8 @@
 #include "gradus/client/cli/load/load_session.h"
 
 #include "gradus/client/cli/options/settings.h"
-#include "gradus/core/evaluation.h"
 #include "gradus/core/elementwise/rows.h"
+#include "gradus/core/evaluation.h"
 
 namespace gradus::cli {
 namespace {

@@ -63,7 +63,11 @@ void PrintDefaultValues(auto& options) {
   if constexpr (requires { options.always_print_fields_with_no_presence; }) {
     options.always_print_fields_with_no_presence = true;
   } else {
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+    options.always_print_fields_with_no_presence = true;
+#else
     options.always_print_primitive_fields = true;
+#endif
   }
 }
 

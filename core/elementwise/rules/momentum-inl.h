@@ -39,9 +39,10 @@ inline Rule MomentumRule() {
   return {.name = "momentum",
           .summary = "gradient descent with a velocity (heavy ball)",
           .hyperparameters = {LearningRate(1e-3), kMomentum, kTorchForm},
-          .form = [](const Hyperparameters& h) {
-            return h["torch_form"] != 0 ? FormOf<TorchMomentum>(h) : FormOf<HeavyBall>(h);
-          },
+          .form =
+              [](const Hyperparameters& h) {
+                return h["torch_form"] != 0 ? FormOf<TorchMomentum>(h) : FormOf<HeavyBall>(h);
+              },
           .theory = MomentumTheory::kHeavyBall};
 }
 

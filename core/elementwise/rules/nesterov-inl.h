@@ -44,9 +44,10 @@ inline Rule NesterovRule() {
   return {.name = "nesterov",
           .summary = "momentum that takes the gradient where it is about to be",
           .hyperparameters = {LearningRate(1e-3), kMomentum, kTorchForm},
-          .form = [](const Hyperparameters& h) {
-            return h["torch_form"] != 0 ? FormOf<TorchNesterov>(h) : FormOf<LookAhead>(h);
-          },
+          .form =
+              [](const Hyperparameters& h) {
+                return h["torch_form"] != 0 ? FormOf<TorchNesterov>(h) : FormOf<LookAhead>(h);
+              },
           .theory = MomentumTheory::kNesterov};
 }
 

@@ -25,7 +25,7 @@ inline Rule SgdnHdRule() {
       .summary = "Nesterov momentum that tunes its own learning rate",
       .hyperparameters = {LearningRate(1e-3), HyperLearningRate(1e-6), kMinLearningRate, kMomentum},
       .form = FormOf<SgdnHd>,
-          .adapts_rate = true};
+      .adapts_rate = true};
 }
 
 }  // namespace gradus::core::HWY_NAMESPACE

@@ -85,26 +85,12 @@ absl::StatusOr<core::SearchState> ConvertSearch(const State& old) {
   return search;
 }
 
-// 0.1 kept only a digest of the schedule, the clipping, the groups and the workers that a session was
-// created with. The setting itself is known if it has not been updated since.
-void ConvertOrigin(const Snapshot& old, const ServerState& server, const v1::SessionSpec& current,
-                   proto::Origin& out) {
-  const core::Named<uint64_t> current_digests{
-      {"schedule", Fingerprint()(old.spec.schedule).value()},
-      {"clipping", Fingerprint()(old.spec.clipping).value()},
-      {"groups", Fingerprint()(old.spec.groups).value()},
-      {"workers", Fingerprint()(server.policy.workers).value()}};
+void ConvertOrigin(const ServerState& server, proto::Origin& out) {
   for (const auto& [name, value, defaulted] : server.origin) {
     proto::Origin::Term& term = *out.add_terms();
     term.set_name(name);
     term.set_defaulted(defaulted || (name == "ephemeral" && value == "false"));
-    const uint64_t* digest = current_digests.Find(name);
-    if (digest == nullptr || defaulted) {
-      term.set_value(value);
-    } else if (value == fmt::format("(digest {:016x})", *digest)) {
-      term.set_value(
-          format::DescribeSetting(current, v1::SessionSpec::descriptor()->FindFieldByName(name)));
-    }
+    term.set_value(value.starts_with("(digest ") ? std::string(kDigestMark) + value : value);
   }
   format::ToMessage(server.origin_stop, *out.mutable_stop());
 }
@@ -128,10 +114,9 @@ void ConvertProbe(const CurvatureProbe& old, format::VectorTable& table,
   if (old.step_rate) out.set_step_rate(*old.step_rate);
 }
 
-void ConvertServerState(const Snapshot& old, const ServerState& server, format::Encoder& encoder) {
+void ConvertServerState(const ServerState& server, format::Encoder& encoder) {
   proto::Snapshot& snapshot = *encoder.header().mutable_snapshot();
-  v1::SessionSpec& spec = *snapshot.mutable_settings()->mutable_spec();
-  ConvertPolicy(server.policy, spec);
+  ConvertPolicy(server.policy, *snapshot.mutable_settings()->mutable_spec());
   proto::ServerState& out = *snapshot.mutable_server();
   out.set_id(server.id);
   out.set_uid(server.uid);
@@ -139,7 +124,7 @@ void ConvertServerState(const Snapshot& old, const ServerState& server, format::
   out.set_revision(server.revision);
   out.set_create_time(server.create_time);
   out.set_update_time(server.update_time);
-  ConvertOrigin(old, server, spec, *out.mutable_origin());
+  ConvertOrigin(server, *out.mutable_origin());
   for (const auto& [step, receipt] : server.recent_receipts)
     ConvertReceipt(receipt, step, *out.mutable_retry_window()->add_recent());
   for (const Receipt& receipt : server.latest_receipts)
@@ -184,6 +169,27 @@ void ConvertPolicy(const Policy& old, v1::SessionSpec& out) {
   }
 }
 
+std::string DescribeAsDigest(std::string_view name, const core::Spec& spec,
+                             const v1::Workers& workers) {
+  Fingerprint digest;
+  if (name == "schedule") {
+    digest(spec.schedule);
+  } else if (name == "clipping") {
+    digest(spec.clipping);
+  } else if (name == "groups") {
+    digest(spec.groups);
+  } else {
+    Workers old{.count = workers.count(),
+                .asynchronous = workers.has_asynchronous(),
+                .quorum = workers.rounds().quorum(),
+                .timeout = TimeUtil::DurationToMicroseconds(workers.rounds().timeout())};
+    if (workers.asynchronous().has_max_staleness())
+      old.max_staleness = workers.asynchronous().max_staleness();
+    digest(std::optional(old));
+  }
+  return fmt::format("{}(digest {:016x})", kDigestMark, digest.value());
+}
+
 absl::StatusOr<format::Decoder> ConvertSnapshot(const Snapshot& old) {
   const auto is_known = [](const core::Progress& entry) {
     return entry.state <= core::RunState::kStalled;
@@ -196,7 +202,7 @@ absl::StatusOr<format::Decoder> ConvertSnapshot(const Snapshot& old) {
   GRADUS_ASSIGN_OR_RETURN(const core::Run run, core::Run::Restore(old.spec, std::move(state)));
   format::Encoder encoder;
   format::WriteRun(run, encoder);
-  if (old.server) ConvertServerState(old, *old.server, encoder);
+  if (old.server) ConvertServerState(*old.server, encoder);
   return format::Decoder(std::move(encoder));
 }
 

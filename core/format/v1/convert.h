@@ -16,4 +16,13 @@ absl::StatusOr<core::State> ConvertState(std::string_view method, const State& o
 // Sets the fields of `out` that are the server's settings.
 void ConvertPolicy(const Policy& old, v1::SessionSpec& out);
 
+// Of the schedule, the clipping, the groups and the workers that a session was created with, 0.1
+// kept only digests. A converted origin holds each after this mark.
+inline constexpr std::string_view kDigestMark = "from release 0.1 ";
+
+// Gives the text that such an origin would hold for the setting `name`, so that a request to resume
+// the session can be compared with it. `workers` has its defaults written out.
+std::string DescribeAsDigest(std::string_view name, const core::Spec& spec,
+                             const v1::Workers& workers);
+
 }  // namespace gradus::format1

@@ -1,6 +1,6 @@
 // What release 0.1 stored, member by member. Format 1 has no tags: a struct is its members in the
-// order given here, so nothing in this file may change. Where one of today's structs still has all of
-// 0.1's members, it stands in for the old one.
+// order given here, so nothing in this file may change. Where one of today's structs still has all
+// of 0.1's members, it stands in for the old one.
 
 #pragma once
 
@@ -131,8 +131,8 @@ void ListMembers(auto& archive, T& it) {
             it.step_rate);
   } else if constexpr (std::same_as<Type, ServerState>) {
     archive(it.id, it.uid, it.request_id, it.revision, it.create_time, it.update_time, it.policy,
-            it.origin, it.origin_stop, it.recent_receipts, it.latest_receipts,
-            it.history_doublings, it.history, it.probe);
+            it.origin, it.origin_stop, it.recent_receipts, it.latest_receipts, it.history_doublings,
+            it.history, it.probe);
   } else if constexpr (std::same_as<Type, EntryHeader>) {
     archive(it.numerics_version, it.release, it.time, it.result_digest, it.is_step);
   } else {

@@ -1,6 +1,6 @@
-// Reads and hashes values in format 1. Numbers are little-endian, and a flag or an enum is one byte.
-// A string or a list is a 64-bit length and then its items. An optional is a flag and then its value,
-// if it has one. A vector is its type, a 64-bit length and its elements.
+// Reads and hashes values in format 1. Numbers are little-endian, and a flag or an enum is one
+// byte. A string or a list is a 64-bit length and then its items. An optional is a flag and then
+// its value, if it has one. A vector is its type, a 64-bit length and its elements.
 
 #pragma once
 
@@ -15,8 +15,8 @@ namespace gradus::format1 {
 template <class T>
 concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
-// The input may be damaged or hostile. After the first fault the reader gives only zeros, so a caller
-// checks its status once, at the end.
+// The input may be damaged or hostile. After the first fault the reader gives only zeros, so a
+// caller checks its status once, at the end.
 class Reader {
  public:
   // `consumed` is what the caller has already taken from the start of `source`.
@@ -49,7 +49,8 @@ class Reader {
       if (present) Get(value.emplace());
     } else if constexpr (std::ranges::range<T>) {
       const uint64_t most = Scalar<std::ranges::range_value_t<T>> ? UINT64_MAX : kLongestList;
-      for (uint64_t left = Length(most); left > 0 && status_.ok(); --left) Get(value.emplace_back());
+      for (uint64_t left = Length(most); left > 0 && status_.ok(); --left)
+        Get(value.emplace_back());
     } else {
       ListMembers(*this, value);
     }

@@ -114,31 +114,29 @@ class Lbfgs final : public Direction {
 }  // namespace
 
 MethodInfo LbfgsMethod() {
-  return {.name = "lbfgs",
-          .summary = "quasi-Newton; the fewest evaluations on smooth objectives",
-          .hyperparameters = {kMaxMove,
-                              {"memory",
-                               std::nullopt,
-                               {1, kMostPairs, true, true, Range::Kind::kWhole}}},
-          .capabilities = {.takes_bounds = true, .adapts_rate = true, .needs_values = true},
-          .make =
-              [](const Spec& spec, const Box& box) {
-                return MakeSearch(spec, box,
-                                  std::make_unique<Lbfgs>(spec.hyperparameters["memory"]));
-              },
-          .peak_vectors =
-              [](const Spec& spec) {
-                return kSearchVectors + 2 * static_cast<size_t>(spec.hyperparameters["memory"]);
-              },
-          // More pairs save evaluations, with little gain past 100. Take as many as fit in 64 MB.
-          .complete =
-              [](Spec& spec, size_t dimension) {
-                if (spec.hyperparameters.Find("memory") == nullptr) {
-                  const size_t pairs = std::clamp<size_t>(4'000'000 / dimension, 10, 100);
-                  spec.hyperparameters.Set("memory", static_cast<double>(pairs));
-                }
-                return absl::OkStatus();
-              }};
+  return {
+      .name = "lbfgs",
+      .summary = "quasi-Newton; the fewest evaluations on smooth objectives",
+      .hyperparameters =
+          {kMaxMove, {"memory", std::nullopt, {1, kMostPairs, true, true, Range::Kind::kWhole}}},
+      .capabilities = {.takes_bounds = true, .adapts_rate = true, .needs_values = true},
+      .make =
+          [](const Spec& spec, const Box& box) {
+            return MakeSearch(spec, box, std::make_unique<Lbfgs>(spec.hyperparameters["memory"]));
+          },
+      .peak_vectors =
+          [](const Spec& spec) {
+            return kSearchVectors + 2 * static_cast<size_t>(spec.hyperparameters["memory"]);
+          },
+      // More pairs save evaluations, with little gain past 100. Take as many as fit in 64 MB.
+      .complete =
+          [](Spec& spec, size_t dimension) {
+            if (spec.hyperparameters.Find("memory") == nullptr) {
+              const size_t pairs = std::clamp<size_t>(4'000'000 / dimension, 10, 100);
+              spec.hyperparameters.Set("memory", static_cast<double>(pairs));
+            }
+            return absl::OkStatus();
+          }};
 }
 
 }  // namespace gradus::core

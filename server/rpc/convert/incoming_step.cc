@@ -38,7 +38,8 @@ bool HasUnknownFields(const v1::StepRequest& request) {
 
 }  // namespace
 
-IncomingStep::IncomingStep(session::MemoryBudget& transfers, const Target& target, const v1::StepRequest& first)
+IncomingStep::IncomingStep(session::MemoryBudget& transfers, const Target& target,
+                           const v1::StepRequest& first)
     : target_(target),
       contribution_(ContributionOf(first)),
       gradient_size_(SizeOf(target, contribution_.evaluation.rows)),

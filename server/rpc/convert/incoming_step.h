@@ -21,14 +21,18 @@ struct Target {
 // transfers, gradient and reply alike, for as long as this lives.
 class IncomingStep {
  public:
-  IncomingStep(session::MemoryBudget& transfers, const Target& target, const v1::StepRequest& first);
+  IncomingStep(session::MemoryBudget& transfers, const Target& target,
+               const v1::StepRequest& first);
 
-  // Call one of these for each message in turn, `first` included. `raw` stands in for the gradient's own.
+  // Call one of these for each message in turn, `first` included. `raw` stands in for the
+  // gradient's own.
   absl::Status Add(const v1::StepRequest& request, std::span<const std::string_view> raw);
   absl::Status Add(const v1::StepRequest& request);
   bool wants_more() const { return gradient_.wants_more(); }
   // Finish passes over this many bytes, if the gradient came in a 16-bit format.
-  size_t bytes_to_convert() const { return WidthOf(gradient_.format()) == 2 ? gradient_.bytes() : 0; }
+  size_t bytes_to_convert() const {
+    return WidthOf(gradient_.format()) == 2 ? gradient_.bytes() : 0;
+  }
   absl::StatusOr<session::Contribution> Finish();
 
   WireFormat reply_format() const { return reply_format_; }

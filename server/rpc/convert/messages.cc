@@ -69,8 +69,8 @@ absl::StatusOr<session::Settings> Merge(const session::Settings& current,
   v1::SessionSpec merged = SpecToProto(current);
   if (mask.paths().empty()) {
     AddLeaves(changes, "", mask);
-    // This takes over a choice that has no leaf, such as another kind of method. The mask then replaces
-    // the leaves.
+    // This takes over a choice that has no leaf, such as another kind of method. The mask then
+    // replaces the leaves.
     merged.MergeFrom(changes);
   }
   FieldMaskUtil::MergeOptions options;

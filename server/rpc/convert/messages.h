@@ -9,12 +9,14 @@
 
 namespace gradus::rpc {
 
-// Refuses a field that this release does not know, at any depth, since it would be ignored in silence.
+// Refuses a field that this release does not know, at any depth, since it would be ignored in
+// silence.
 absl::Status CheckKnownFields(const google::protobuf::Message& message);
 
 absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec);
 
-// Gives `current` with the masked paths of `changes`. An empty mask stands for each leaf that is set there.
+// Gives `current` with the masked paths of `changes`. An empty mask stands for each leaf that is
+// set there.
 absl::StatusOr<session::Settings> Merge(const session::Settings& current,
                                         const v1::SessionSpec& changes,
                                         google::protobuf::FieldMask mask);

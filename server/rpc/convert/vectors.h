@@ -60,7 +60,8 @@ void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out);
 // What is left for vectors in the 4 MiB that clients accept by default.
 inline constexpr size_t kReplyRoom = (size_t{4} << 20) - 4096;
 
-// A call may hold this much without asking the budget for transfers. The limit on calls bounds the sum.
+// A call may hold this much without asking the budget for transfers. The limit on calls bounds the
+// sum.
 inline constexpr size_t kSmallTransfer = size_t{256} << 10;
 
 // Cuts a vector into the chunks that are sent. Even an empty vector has one.

@@ -1,8 +1,8 @@
 // The calls that explain momentum: in theory, and in a session's own run.
 #include "gradus/core/analysis/diagnosis.h"
 #include "gradus/core/analysis/report.h"
-#include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/rpc/convert/vectors.h"
+#include "gradus/server/rpc/handlers/handlers.h"
 
 namespace gradus::rpc {
 namespace {
@@ -34,7 +34,7 @@ void Fill(const core::Tuning& tuning, v1::Tuning& out) {
 }  // namespace
 
 Handled AnalyzeMomentum(const Call& call, const v1::AnalyzeMomentumRequest& request,
-                             v1::AnalyzeMomentumResponse& response) {
+                        v1::AnalyzeMomentumResponse& response) {
   co_await call.sessions.scheduler().compute.Enter();
   core::MomentumQuestion question{
       .curvatures = {request.curvatures().begin(), request.curvatures().end()},
@@ -60,7 +60,7 @@ Handled AnalyzeMomentum(const Call& call, const v1::AnalyzeMomentumRequest& requ
 }
 
 Handled DiagnoseSession(const Call& call, const v1::DiagnoseSessionRequest& request,
-                             v1::DiagnoseSessionResponse& response) {
+                        v1::DiagnoseSessionResponse& response) {
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state, co_await session->Read(""));
   const core::Diagnosis diagnosis = core::Diagnose(state->run(), state->probe());

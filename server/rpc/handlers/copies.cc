@@ -9,8 +9,8 @@
 namespace gradus::rpc {
 namespace {
 
-// The pieces of an export, as they arrive. A decoder reads from them only when all have come, since it
-// would hold a thread while it waited for more.
+// The pieces of an export, as they arrive. A decoder reads from them only when all have come, since
+// it would hold a thread while it waited for more.
 class ExportUpload {
  public:
   explicit ExportUpload(session::SessionTable& sessions) : memory_(sessions.transfers()) {}

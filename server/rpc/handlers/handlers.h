@@ -1,5 +1,5 @@
-// One coroutine for each call. Each may begin on a thread that serves the network, so it must move to the
-// scheduler's threads before anything that blocks or takes long.
+// One coroutine for each call. Each may begin on a thread that serves the network, so it must move
+// to the scheduler's threads before anything that blocks or takes long.
 #pragma once
 
 #include <array>
@@ -72,7 +72,8 @@ Handled DiagnoseSession(const Call& call, const v1::DiagnoseSessionRequest& requ
 // discovery.cc
 Handled GetServerInfo(const Call& call, const v1::GetServerInfoRequest& request,
                       v1::GetServerInfoResponse& response);
-// Server reflection, v1 and v1alpha. gRPC's own cannot be put behind the gate, and has only v1alpha.
+// Server reflection, v1 and v1alpha. gRPC's own cannot be put behind the gate, and has only
+// v1alpha.
 Handled Reflect(const Call& call, Stream& stream);
 
 }  // namespace gradus::rpc

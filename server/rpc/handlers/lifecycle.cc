@@ -1,8 +1,8 @@
 // The calls that create, describe, update and delete sessions.
 #include "gradus/core/format/spec.h"
-#include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/convert/vectors.h"
+#include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/session/creation.h"
 
 namespace gradus::rpc {
@@ -75,7 +75,7 @@ Handled CreateFrom(CreationUpload& upload, const Call& call, v1::CreateSessionRe
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Creation creation, upload.Finish(call.tenant));
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, co_await session::Create(call.sessions, creation));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state, co_await session->Read(""));
-  *response.mutable_session() = state->Describe();
+  state->Describe(*response.mutable_session());
   if (!state->run().progress().running()) co_return absl::OkStatus();
 
   const core::Request request = state->run().Ask().requests.front();

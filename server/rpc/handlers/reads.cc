@@ -1,7 +1,7 @@
 // The calls that read a session's vectors and its history.
 #include "gradus/core/elementwise/rows.h"
-#include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/rpc/convert/messages.h"
+#include "gradus/server/rpc/handlers/handlers.h"
 
 namespace gradus::rpc {
 namespace {
@@ -109,7 +109,8 @@ Handled ReadHistory(const Call& call, const v1::ReadHistoryRequest& request, Str
       GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
     }
     if (!request.follow() || !cursor.running) co_return absl::OkStatus();
-    GRADUS_CO_RETURN_IF_ERROR(co_await session->AwaitChange(cursor.uid, cursor.revision, call.ended));
+    GRADUS_CO_RETURN_IF_ERROR(
+        co_await session->AwaitChange(cursor.uid, cursor.revision, call.ended));
   }
   co_return ClientLeft();
 }

@@ -16,8 +16,8 @@ async::Task<absl::StatusOr<Target>> FindTarget(const Call& call, const v1::StepR
   // Nothing may fail once the handle has moved, since it must outlive the view.
   std::string id = state->id();
   std::string uid = state->uid();
-  co_return Target{std::move(session),       std::move(id), std::move(uid),
-                   state->run().dimension(), spec.row_size, spec.data_type,
+  co_return Target{std::move(session),          std::move(id), std::move(uid),
+                   state->run().dimension(),    spec.row_size, spec.data_type,
                    state->policy().has_rounds()};
 }
 
@@ -86,8 +86,8 @@ void Refuse(const Call& call, const absl::Status& status, v1::BatchStepResponse:
   call.metrics.CountRefusal(error.reason());
 }
 
-// Checks each step of a batch, and refuses the whole if it names a session with rounds or if its reply
-// could be too large.
+// Checks each step of a batch, and refuses the whole if it names a session with rounds or if its
+// reply could be too large.
 Handled GatherBatch(const Call& call, const v1::BatchStepRequest& request,
                     v1::BatchStepResponse& response, std::vector<AcceptedStep>& accepted,
                     std::vector<session::Batch::Item>& items) {

@@ -14,7 +14,7 @@ async::Task<absl::Status> AsyncStore::Commit(store::Transaction transaction) {
   } else {
     status = co_await CommitInGroup(transaction);
   }
-  if (on_commit_) on_commit_(async::Clock::now() - began);
+  if (on_commit_ && transaction.front().previous_head) on_commit_(async::Clock::now() - began);
   co_return status;
 }
 

@@ -11,10 +11,11 @@
 
 namespace gradus::session {
 
-// The store as sessions use it. A caller waits for the disk without holding a thread. Any thread may call.
+// The store as sessions use it. A caller waits for the disk without holding a thread. Any thread
+// may call.
 class AsyncStore {
  public:
-  // It is told how long each commit took.
+  // It is told how long each commit of steps or of an update took.
   using CommitObserver = std::function<void(std::chrono::duration<double>)>;
 
   // Snapshots in the background may keep up to `snapshot_memory` bytes alive.
@@ -30,21 +31,22 @@ class AsyncStore {
   // With SQLite, all the transactions that arrive during one sync share the next.
   async::Task<absl::Status> Commit(store::Transaction transaction);
 
-  // Runs `write_snapshot`, which keeps `bytes` of memory alive, in the background. If too much is being
-  // kept alive already, this waits for it to finish.
+  // Runs `write_snapshot`, which keeps `bytes` of memory alive, in the background. If too much is
+  // being kept alive already, this waits for it to finish.
   async::Task<absl::Status> RunSnapshot(size_t bytes, std::function<void()> write_snapshot);
 
   // Waits until nothing is running in the background.
   void Drain() { background_.Wait(); }
 
-  // The store's own calls block, so only the scheduler's `io` and `background` threads may make them.
+  // The store's own calls block, so only the scheduler's `io` and `background` threads may make
+  // them.
   store::Store& blocking() const { return store_; }
   async::Scheduler& scheduler() const { return scheduler_; }
   bool shared() const { return store_.shared(); }
 
  private:
-  // A transaction in the queue for the next sync. Awaiting it ends when a leader has committed it, or when
-  // it has become the leader.
+  // A transaction in the queue for the next sync. Awaiting it ends when a leader has committed it,
+  // or when it has become the leader.
   struct Waiter : async::Suspended {
     AsyncStore& owner;
     store::Transaction transaction;
@@ -64,7 +66,8 @@ class AsyncStore {
   async::Scheduler& scheduler_;
   const CommitObserver on_commit_;
   // This is made in advance, since there may be no memory when it is needed.
-  const absl::Status out_of_memory_ = core::Error(store::kStoreFailed, "the store ran out of memory");
+  const absl::Status out_of_memory_ =
+      core::Error(store::kStoreFailed, "the store ran out of memory");
 
   std::mutex mutex_;  // It guards the next two members.
   bool has_leader_ = false;

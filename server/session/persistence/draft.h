@@ -1,6 +1,7 @@
 // The one path by which a session is created or changed, whether by a step, a batch, a round or an
-// update. A Draft is prepared, which may refuse and allocates all that is needed. Commit then stores it,
-// and applies it, which cannot fail. Until then the cached session is untouched, so nothing is ever undone.
+// update. A Draft is prepared, which may refuse and allocates all that is needed. Commit then
+// stores it, and applies it, which cannot fail. Until then the cached session is untouched, so
+// nothing is ever undone.
 #pragma once
 
 #include <span>
@@ -43,8 +44,9 @@ class Draft {
   std::vector<store::Revision> revisions_;
 };
 
-// Commits the drafts in one transaction. After an error, no cache has changed, and each finds out from the
-// store at its next use whether the transaction took effect. Every draft must hold a change.
+// Commits the drafts in one transaction. After an error, no cache has changed, and each finds out
+// from the store at its next use whether the transaction took effect. Every draft must hold a
+// change.
 async::Task<absl::Status> Commit(std::span<Draft> drafts);
 
 }  // namespace gradus::session

@@ -66,7 +66,8 @@ async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
   co_return fault;
 }
 
-// Replays only the entries that this copy lacks if that is enough, and otherwise starts from the snapshot.
+// Replays only the entries that this copy lacks if that is enough, and otherwise starts from the
+// snapshot.
 absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   store::Store& store = store_.blocking();
   std::unique_ptr<Loaded> loaded = std::move(loaded_);
@@ -143,7 +144,8 @@ async::Task<absl::Status> SessionCache::SnapshotIfDue() {
     if (snapshot_size_.valid()) loaded_->log.OnSnapshotEnded(snapshot_size_.get());
     if (!loaded_->log.IsLong()) co_return absl::OkStatus();
 
-    // The copy shares the state's vectors, so the session steps on while they are hashed and written.
+    // The copy shares the state's vectors, so the session steps on while they are hashed and
+    // written.
     auto size = std::make_shared<std::promise<size_t>>();
     std::function<void()> write = [&store = store_.blocking(), copy = *loaded_, size] {
       const auto& [state, log] = copy;

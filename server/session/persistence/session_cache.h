@@ -18,9 +18,9 @@ std::optional<Timestamp> ExpiryAfter(const Policy& policy, Timestamp now);
 
 enum class Residence : uint8_t { kAbsent, kDurable, kEphemeral };
 
-// This server's copy of a session. For a durable one it is only a cache, and the store has the truth.
-// A Draft is the only way to change it. The caller must hold the session's turn, except for the calls
-// that say otherwise.
+// This server's copy of a session. For a durable one it is only a cache, and the store has the
+// truth. A Draft is the only way to change it. The caller must hold the session's turn, except for
+// the calls that say otherwise.
 //
 // Wherever a call takes a `uid`, an empty one matches any session.
 class SessionCache {
@@ -28,8 +28,9 @@ class SessionCache {
   SessionCache(store::SessionName name, AsyncStore& store, MemoryBudget& budget)
       : name_(std::move(name)), store_(store), memory_(budget) {}
 
-  // Makes `state()` current, loading it if need be, and counts as use. With `skip_head_check`, a copy
-  // that only another server could have outdated is taken as it is, since a commit will find out.
+  // Makes `state()` current, loading it if need be, and counts as use. With `skip_head_check`, a
+  // copy that only another server could have outdated is taken as it is, since a commit will find
+  // out.
   async::Task<absl::Status> Open(std::string_view uid, bool skip_head_check = false);
   // Open must have succeeded.
   const SessionState& state() const { return loaded_->state; }
@@ -38,11 +39,13 @@ class SessionCache {
   async::Task<absl::Status> Reserve(size_t bytes) { return memory_.ReserveOrEvict(bytes); }
   void Unload() noexcept { Replace(nullptr); }
 
-  // It does not load the session, so one that is damaged or too large for memory can still be deleted.
+  // It does not load the session, so one that is damaged or too large for memory can still be
+  // deleted.
   async::Task<absl::Status> Delete(const std::string& uid);
   async::Task<absl::Status> DeleteIfExpired(Timestamp now);
 
-  // Begins a snapshot if the log is long and none is under way. A failure loses nothing, so it is only logged.
+  // Begins a snapshot if the log is long and none is under way. A failure loses nothing, so it is
+  // only logged.
   async::Task<absl::Status> SnapshotIfDue();
   // Whether a snapshot may still share the state's vectors.
   bool is_snapshot_under_way() const;
@@ -69,9 +72,11 @@ class SessionCache {
   const store::SessionName name_;
   AsyncStore& store_;
   std::unique_ptr<Loaded> loaded_;
-  bool commit_unknown_ = false;  // A commit failed, and only the store knows whether it took effect.
+  bool commit_unknown_ =
+      false;  // A commit failed, and only the store knows whether it took effect.
   std::optional<Timestamp> expires_;
-  std::future<size_t> snapshot_size_;  // It is valid from when a snapshot begins until its end is noticed.
+  std::future<size_t>
+      snapshot_size_;  // It is valid from when a snapshot begins until its end is noticed.
   MemoryBudget::Share memory_;
   std::atomic<Residence> residence_ = Residence::kAbsent;
   std::atomic<Timestamp> last_used_ = 0;

@@ -18,15 +18,13 @@ uint64_t DigestOfRule(const core::State& state) {
   return digest;
 }
 
-store::Head MakeHead(const store::SessionName& name, v1::Session described, size_t footprint,
+store::Head MakeHead(const store::SessionName& name, const proto::Summary& summary,
                      std::optional<Timestamp> expires) {
-  store::Head head{
-      .name = name, .uid = described.uid(), .revision = described.revision(), .expires = expires};
-  proto::Summary summary;
-  *summary.mutable_session() = std::move(described);
-  summary.set_footprint(footprint);
-  head.summary = summary.SerializeAsString();
-  return head;
+  return {.name = name,
+          .uid = summary.session().uid(),
+          .revision = summary.session().revision(),
+          .summary = summary.SerializeAsString(),
+          .expires = expires};
 }
 
 store::Record ToStore(format::Record record) {
@@ -89,7 +87,8 @@ absl::Status ReplayEntry(const format::Decoder& decoder, SessionState& state) {
   absl::StatusOr<Pending> pending =
       entry.has_update() ? ReadUpdate(decoder, state) : ReadStep(decoder, state);
   if (!pending.ok()) {
-    // The entry has passed its checksums, and to go on from another result would corrupt the session.
+    // The entry has passed its checksums, and to go on from another result would corrupt the
+    // session.
     return core::Error(core::kOtherRelease,
                        "release {} cannot replay revision {}: {}. Export the session under the "
                        "release that wrote it, and import it here",
@@ -127,7 +126,10 @@ store::Revision SessionLog::Start(const store::SessionName& name, const SessionS
                                   std::optional<Timestamp> expires) {
   format::Encoder encoder;
   state.Write(encoder);
-  store::Revision revision{.head = MakeHead(name, state.Describe(), state.footprint(), expires),
+  const format::OnArena<proto::Summary> summary;
+  state.Describe(*summary->mutable_session());
+  summary->set_footprint(state.footprint());
+  store::Revision revision{.head = MakeHead(name, *summary, expires),
                            .record = ToStore(encoder.Finish())};
   *this = {};
   head_checksum_ = revision.head.Checksum();
@@ -141,9 +143,11 @@ store::Revision SessionLog::Append(const store::SessionName& name, const Session
                                    std::optional<Timestamp> expires) {
   format::Encoder encoder;
   WriteEntry(state, pending, time, encoder);
+  const format::OnArena<proto::Summary> summary;
+  state.DescribeAfter(pending, time, *summary->mutable_session());
+  summary->set_footprint(state.FootprintAfter(pending));
   store::Revision revision{.previous_head = head_checksum_,
-                           .head = MakeHead(name, state.DescribeAfter(pending, time),
-                                            state.FootprintAfter(pending), expires),
+                           .head = MakeHead(name, *summary, expires),
                            .record = ToStore(encoder.Finish(previous_vectors()))};
   head_checksum_ = revision.head.Checksum();
   log_bytes_ += revision.record.size();
@@ -177,20 +181,20 @@ absl::Status SessionLog::Replay(store::Store& store, const store::Head& head, Se
 }
 
 bool SessionLog::IsLong() const {
-  // At this ratio, snapshots add a third to what is written. The floor keeps a tiny session from taking
-  // a snapshot every few steps.
+  // At this ratio, snapshots add a third to what is written. The floor keeps a tiny session from
+  // taking a snapshot every few steps.
   constexpr size_t kLogPerSnapshot = 3;
   constexpr size_t kShortestLongLog = size_t{32} << 10;
-  // Sparse steps on a large table could otherwise leave so many small entries that loading is slow. A
-  // huge table is allowed more, so that its snapshots do not take most of the disk's time.
+  // Sparse steps on a large table could otherwise leave so many small entries that loading is slow.
+  // A huge table is allowed more, so that its snapshots do not take most of the disk's time.
   const size_t most_entries = std::max<size_t>(10'000, snapshot_bytes_ >> 14);
   return log_bytes_ > std::max(kLogPerSnapshot * snapshot_bytes_, kShortestLongLog) ||
          entries_ >= most_entries;
 }
 
 store::Record SessionLog::EncodeSnapshot(const SessionState& state) const {
-  // The next entry refers to vectors by their places in the latest one. It must find them in the same
-  // places once this snapshot has replaced that entry.
+  // The next entry refers to vectors by their places in the latest one. It must find them in the
+  // same places once this snapshot has replaced that entry.
   format::Encoder encoder;
   encoder.table() = previous_vectors();
   state.Write(encoder);

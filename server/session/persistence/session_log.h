@@ -13,8 +13,9 @@ namespace gradus::session {
 // comes from a later release or could not be brought over from an earlier one.
 absl::StatusOr<format::proto::Summary> ReadSummary(const store::Head& head);
 
-// Where a session's log stands at one revision: all that is needed to write or replay the next entry.
-// It is a plain value, so a change advances a copy, which is kept only if the change is committed.
+// Where a session's log stands at one revision: all that is needed to write or replay the next
+// entry. It is a plain value, so a change advances a copy, which is kept only if the change is
+// committed.
 class SessionLog {
  public:
   // These two give the revision to commit, and move this log past it.
@@ -32,8 +33,8 @@ class SessionLog {
 
   // Whether the log has grown so long that a snapshot should replace it.
   bool IsLong() const;
-  // Counts the log's length from zero again. If the snapshot then fails, the next is tried only after
-  // as many entries again.
+  // Counts the log's length from zero again. If the snapshot then fails, the next is tried only
+  // after as many entries again.
   void OnSnapshotBegun() { log_bytes_ = entries_ = 0; }
   void OnSnapshotEnded(size_t bytes) { snapshot_bytes_ = bytes; }
   store::Record EncodeSnapshot(const SessionState& state) const;
@@ -46,7 +47,8 @@ class SessionLog {
   size_t snapshot_bytes_ = 0;
   size_t log_bytes_ = 0;
   size_t entries_ = 0;
-  // The vectors of the latest record, to which the next may refer. It is null for an element-wise rule.
+  // The vectors of the latest record, to which the next may refer. It is null for an element-wise
+  // rule.
   std::shared_ptr<const format::VectorTable> vectors_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "gradus/core/base/digest.h"
 #include "gradus/core/format/spec.h"
+#include "gradus/core/format/v1/convert.h"
 
 namespace gradus::session {
 namespace {
@@ -37,8 +38,10 @@ Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Ve
   terms_.push_back({"initial_point", InBrief(start.As(resolved.data_type)), false});
 }
 
-std::string Origin::Difference(const Origin& other) const {
+std::string Origin::Difference(const Settings& asked, const core::Spec& resolved,
+                               const core::Vector& start) const {
   if (terms_.empty()) return "it was imported, so its first request is not known";
+  const Origin other(asked, resolved, start);
   const auto find = [](const Origin& origin, const std::string& name) {
     const auto found = std::ranges::find(origin.terms_, name, &Term::name);
     return found != origin.terms_.end() ? *found : Term{name, "unset", true};
@@ -46,11 +49,16 @@ std::string Origin::Difference(const Origin& other) const {
   for (const Origin* origin : {&other, this}) {
     for (const Term& term : origin->terms_) {
       const Term first = find(*this, term.name);
-      const Term asked = find(other, term.name);
-      if (first.defaulted && asked.defaulted) continue;
-      if (first.value ? first.value == asked.value : !asked.defaulted) continue;
+      const Term now = find(other, term.name);
+      if ((first.defaulted && now.defaulted) || first.value == now.value) continue;
+      if (first.value.starts_with(format1::kDigestMark) &&
+          first.value ==
+              format1::DescribeAsDigest(term.name, resolved,
+                                        ToProtoWithoutBounds(resolved, asked.policy).workers())) {
+        continue;
+      }
       return fmt::format("it was created with {} {}, and this request has {}", term.name,
-                         first.value.value_or("set"), asked.value.value_or("set"));
+                         first.value, now.value);
     }
   }
   return "";

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,9 +15,10 @@ class Origin {
   // `resolved` is `asked.spec` with its defaults.
   Origin(const Settings& asked, const core::Spec& resolved, const core::Vector& start);
 
-  // Says in words what `other` asks for differently, or gives an empty text. The dimensions must be
-  // equal. Stop rules are not compared.
-  std::string Difference(const Origin& other) const;
+  // Says in words what another request asks for differently, or gives an empty text. The dimensions
+  // must be equal. Stop rules are not compared.
+  std::string Difference(const Settings& asked, const core::Spec& resolved,
+                         const core::Vector& start) const;
   const core::StopRules& stop() const { return stop_; }
 
   GRADUS_FIELDS(terms_, stop_)
@@ -26,8 +26,7 @@ class Origin {
  private:
   struct Term {
     std::string name;
-    // It is unset if the setting was given but its value is no longer known. Any value then matches.
-    std::optional<std::string> value;
+    std::string value;
     bool defaulted;  // Two defaults agree, even if a release has changed the value.
 
     GRADUS_FIELDS(name, value, defaulted)

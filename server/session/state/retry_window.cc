@@ -13,7 +13,8 @@ constexpr const char* kExpectedStepPayload = "gradus-expected-step";
 
 absl::Status OutOfOrder(core::Reason reason, uint64_t applied, const std::string& fault) {
   absl::Status refusal = core::Error(reason, "{}; the session expects step {}", fault, applied + 1);
-  // The text goes through a view, because Clang 18 and later cannot link GCC's constructor from a string.
+  // The text goes through a view, because Clang 18 and later cannot link GCC's constructor from a
+  // string.
   refusal.SetPayload(kExpectedStepPayload,
                      absl::Cord(absl::string_view(std::to_string(applied + 1))));
   return refusal;
@@ -82,20 +83,21 @@ absl::StatusOr<bool> RetryWindow::IsRetry(uint64_t applied, const Receipt& offer
   if (kept != nullptr && kept->digest == offered.digest) return true;
   std::string_view fault = "was already applied, with other inputs";
   if (kept == nullptr)
-    fault = applied - step < kSteps ? "was applied without this sender"
-                                         : "is too old to be a retry";
+    fault =
+        applied - step < kSteps ? "was applied without this sender" : "is too old to be a retry";
   return OutOfOrder(kWrongStep, applied, fmt::format("step {} {}", step, fault));
 }
 
 absl::StatusOr<bool> RetryWindow::IsRetry(uint64_t applied, const Receipt& offered, uint64_t step,
-                                       std::optional<uint64_t> max_staleness) const {
+                                          std::optional<uint64_t> max_staleness) const {
   const uint64_t next = NextSequence(offered.worker);
   if (offered.number == 0) {
     return core::Error(core::kBadRequest, "sequence is unset; worker {} is at sequence {}",
                        offered.worker, next);
   }
   if (offered.number != next) {
-    if (const Receipt* kept = Find(offered); kept != nullptr && kept->digest == offered.digest) return true;
+    if (const Receipt* kept = Find(offered); kept != nullptr && kept->digest == offered.digest)
+      return true;
     return OutOfOrder(
         kWrongSequence, applied,
         fmt::format("sequence {} is neither a retry nor the next of worker {}, which is {}",

@@ -25,11 +25,12 @@ struct Receipt {
   GRADUS_FIELDS(worker, number, digest, step)
 };
 
-// Tells a retry from other inputs under the same number. These digests are stored, so the same inputs
-// must give the same digest in every release: hash a new input only when it is set.
+// Tells a retry from other inputs under the same number. These digests are stored, so the same
+// inputs must give the same digest in every release: hash a new input only when it is set.
 uint64_t DigestOfInputs(const core::Evaluation& evaluation, double weight);
 
-// The receipts of the latest steps. They tell a new evaluation from a retry, and both from a mistake.
+// The receipts of the latest steps. They tell a new evaluation from a retry, and both from a
+// mistake.
 class RetryWindow {
  public:
   static constexpr uint64_t kSteps = 64;

@@ -49,10 +49,9 @@ size_t SessionState::FootprintAfter(const Pending& pending) const {
   return footprint() - run_.peak_bytes() + (update != nullptr ? update->run : run_).peak_bytes();
 }
 
-v1::Session SessionState::Describe(const v1::SessionSpec& spec, const core::Progress& progress,
-                                   uint64_t revision, Timestamp update_time) const {
+void SessionState::Describe(const v1::SessionSpec& spec, const core::Progress& progress,
+                            uint64_t revision, Timestamp update_time, v1::Session& out) const {
   using google::protobuf::util::TimeUtil;
-  v1::Session out;
   out.set_id(id_);
   out.set_uid(uid_);
   *out.mutable_spec() = spec;
@@ -61,18 +60,17 @@ v1::Session SessionState::Describe(const v1::SessionSpec& spec, const core::Prog
   *out.mutable_create_time() = TimeUtil::MicrosecondsToTimestamp(create_time_);
   *out.mutable_update_time() = TimeUtil::MicrosecondsToTimestamp(update_time);
   out.set_revision(revision);
-  return out;
 }
 
-v1::Session SessionState::Describe() const {
-  return Describe(*shown_spec_, run_.progress(), revision_, update_time_);
+void SessionState::Describe(v1::Session& out) const {
+  Describe(*shown_spec_, run_.progress(), revision_, update_time_, out);
 }
 
-v1::Session SessionState::DescribeAfter(const Pending& pending, Timestamp time) const {
+void SessionState::DescribeAfter(const Pending& pending, Timestamp time, v1::Session& out) const {
   if (const auto* update = std::get_if<PendingUpdate>(&pending))
-    return Describe(*update->shown_spec, update->run.progress(), revision_ + 1, time);
-  return Describe(*shown_spec_, std::get<PendingStep>(pending).change.state.progress, revision_ + 1,
-                  time);
+    return Describe(*update->shown_spec, update->run.progress(), revision_ + 1, time, out);
+  Describe(*shown_spec_, std::get<PendingStep>(pending).change.state.progress, revision_ + 1, time,
+           out);
 }
 
 absl::Status SessionState::CheckWorker(std::optional<uint32_t> worker) const {
@@ -100,22 +98,24 @@ absl::StatusOr<std::optional<Receipt>> SessionState::CheckContribution(
                        "sequence is set, but the session has no asynchronous workers");
   }
   if (next_rows)
-    GRADUS_RETURN_IF_ERROR(core::CheckRows(*next_rows, "next_rows", spec.row_size, run_.dimension()));
+    GRADUS_RETURN_IF_ERROR(
+        core::CheckRows(*next_rows, "next_rows", spec.row_size, run_.dimension()));
   if (evaluation.rows)
-    GRADUS_RETURN_IF_ERROR(core::CheckRows(*evaluation.rows, "rows", spec.row_size, run_.dimension()));
+    GRADUS_RETURN_IF_ERROR(
+        core::CheckRows(*evaluation.rows, "rows", spec.row_size, run_.dimension()));
 
-  // The gradient is converted before it is hashed, so that a retry is recognised in any wire format.
+  // The gradient is converted before it is hashed, so that a retry is recognised in any wire
+  // format.
   evaluation.gradient = evaluation.gradient.As(spec.data_type);
   const Receipt receipt{.worker = worker.value_or(0),
                         .number = asynchronous != nullptr ? sequence : step,
                         .digest = DigestOfInputs(evaluation, weight.value_or(1)),
                         .step = next_step()};
   const uint64_t applied = run_.progress().steps;
-  GRADUS_ASSIGN_OR_RETURN(
-      const bool retry,
-      asynchronous != nullptr
-          ? retry_window_.IsRetry(applied, receipt, step, asynchronous->max_staleness)
-          : retry_window_.IsRetry(applied, receipt));
+  GRADUS_ASSIGN_OR_RETURN(const bool retry, asynchronous != nullptr
+                                                ? retry_window_.IsRetry(applied, receipt, step,
+                                                                        asynchronous->max_staleness)
+                                                : retry_window_.IsRetry(applied, receipt));
   return retry ? std::nullopt : std::optional(receipt);
 }
 

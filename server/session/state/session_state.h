@@ -52,8 +52,9 @@ struct PendingUpdate {
 
 using Pending = std::variant<PendingStep, PendingUpdate>;
 
-// Everything that a session remembers, and the changes from one revision to the next. It knows nothing
-// of clocks, queues or stores, so live steps and recovery run the same code. Copies share their vectors.
+// Everything that a session remembers, and the changes from one revision to the next. It knows
+// nothing of clocks, queues or stores, so live steps and recovery run the same code. Copies share
+// their vectors.
 class SessionState {
  public:
   SessionState(core::Run run, const Policy& policy, Origin origin);
@@ -79,18 +80,19 @@ class SessionState {
   size_t footprint() const;
   size_t FootprintAfter(const Pending& pending) const;
 
-  // The session as the API shows it. It is small whatever the dimension, since long bounds are left out.
-  v1::Session Describe() const;
-  v1::Session DescribeAfter(const Pending& pending, Timestamp time) const;
+  // The session as the API shows it. It is small whatever the dimension, since long bounds are left
+  // out.
+  void Describe(v1::Session& out) const;
+  void DescribeAfter(const Pending& pending, Timestamp time, v1::Session& out) const;
 
   absl::Status CheckWorker(std::optional<uint32_t> worker) const;
   // Checks the sender and the order, and puts the gradient into the session's type. It gives the
   // receipt for a new contribution, and nothing for a retry of one that has been applied.
   absl::StatusOr<std::optional<Receipt>> CheckContribution(Contribution& contribution) const;
 
-  // A change has three stages. Preparing it may refuse. Reserve allocates all that applying it needs,
-  // and changes nothing that a reader could see. Apply then cannot fail, provided that the state has
-  // been neither copied nor asked for its point in between.
+  // A change has three stages. Preparing it may refuse. Reserve allocates all that applying it
+  // needs, and changes nothing that a reader could see. Apply then cannot fail, provided that the
+  // state has been neither copied nor asked for its point in between.
   absl::StatusOr<PendingStep> PrepareStep(core::Evaluation evaluation,
                                           std::vector<Receipt> receipts) const;
   absl::StatusOr<PendingUpdate> PrepareUpdate(const Settings& settings) const;
@@ -108,8 +110,8 @@ class SessionState {
                 retry_window_, history_, probe_)
 
  private:
-  v1::Session Describe(const v1::SessionSpec& spec, const core::Progress& progress,
-                       uint64_t revision, Timestamp update_time) const;
+  void Describe(const v1::SessionSpec& spec, const core::Progress& progress, uint64_t revision,
+                Timestamp update_time, v1::Session& out) const;
 
   core::Run run_;
   Policy policy_;

@@ -36,8 +36,8 @@ class Round {
 
   // Whether all workers have contributed, or a quorum has and the time-out has passed.
   bool IsComplete(const Workers& workers, Time now) const;
-  // When a worker who came at `arrival` stops waiting. One who comes after the round's time-out waits
-  // for as long again.
+  // When a worker who came at `arrival` stops waiting. One who comes after the round's time-out
+  // waits for as long again.
   Time DeadlineFor(const Workers& workers, Time arrival) const;
   // The refusal that such a worker then gets. It names those who are missing.
   absl::Status NoQuorum(const Workers& workers) const;

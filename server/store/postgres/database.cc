@@ -35,7 +35,7 @@ class Pool final : public Database {
     return job(*connection);
   }
 
-  absl::Status Shrink() override { return absl::OkStatus(); }
+  absl::Status Shrink(bool /*however_little*/) override { return absl::OkStatus(); }
   bool shared() const override { return true; }
 
  private:
@@ -72,14 +72,17 @@ class PieceTable final : public Blobs {
  public:
   explicit PieceTable(Database& database) : database_(database) {}
 
-  absl::StatusOr<uint64_t> Prepare(Parts /*parts*/, size_t /*size*/) override { return NewBlobId(); }
+  absl::StatusOr<uint64_t> Prepare(Parts /*parts*/, size_t /*size*/) override {
+    return NewBlobId();
+  }
 
   absl::Status Insert(Sql& sql, uint64_t id, Parts parts) override {
     constexpr size_t kPieceBytes = size_t{1} << 20;
     std::string piece;
     uint64_t place = 0;
     const auto flush = [&] {
-      absl::Status status = sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place++, piece});
+      absl::Status status =
+          sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place++, piece});
       piece.clear();
       return status;
     };

@@ -14,8 +14,9 @@ absl::StatusOr<std::unique_ptr<Store>> OpenPostgres(const std::string& url);
 
 // The upgrade of an older store is made of the same parts as OpenPostgres.
 
-// Begins a transaction that no other server's start-up overlaps, and gives the format version of the
-// store, or 0 if there are no tables yet. It waits for as long as another server's upgrade takes.
+// Begins a transaction that no other server's start-up overlaps, and gives the format version of
+// the store, or 0 if there are no tables yet. It waits for as long as another server's upgrade
+// takes.
 absl::StatusOr<uint64_t> BeginStartUp(Postgres& sql);
 
 // Makes today's tables and records their version, within that transaction.

@@ -85,7 +85,9 @@ absl::Status Sqlite::RunScript(const std::string& sql) {
 
 bool Sqlite::changed() const { return sqlite3_changes(connection_) > 0; }
 
-void Sqlite::RollBack() noexcept { sqlite3_exec(connection_, "ROLLBACK", nullptr, nullptr, nullptr); }
+void Sqlite::RollBack() noexcept {
+  sqlite3_exec(connection_, "ROLLBACK", nullptr, nullptr, nullptr);
+}
 
 absl::Status Sqlite::CopyTo(Sqlite& target) {
   sqlite3_backup* backup = sqlite3_backup_init(target.connection_, "main", connection_, "main");

@@ -69,11 +69,13 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder, FileSystem
   GRADUS_ASSIGN_OR_RETURN(LockFile lock, LockDataFolder(folder));
   GRADUS_ASSIGN_OR_RETURN(auto connection,
                           Sqlite::Open(DatabaseIn(folder), /*create=*/true, files.sqlite_vfs()));
+  // After an upgrade, the database's new name must be safe before any journal is written beside it.
+  GRADUS_RETURN_IF_ERROR(files.SyncFolder(folder));
   GRADUS_ASSIGN_OR_RETURN(const uint64_t version, ReadVersion(*connection, folder));
   GRADUS_RETURN_IF_ERROR(version == 0 ? CreateTables(*connection)
                                       : CheckStoreVersion(version, folder.string()));
   GRADUS_RETURN_IF_ERROR(connection->RunScript(kSettings));
-  // An upgrade may have been killed between renaming the database and syncing its new name.
+  // A rollback journal that came back after a power cut would undo the tables of a new database.
   GRADUS_RETURN_IF_ERROR(files.SyncFolder(folder));
   auto database = std::make_unique<GroupCommit>(std::move(lock), std::move(connection));
   GRADUS_ASSIGN_OR_RETURN(auto segments, Segments::Open(folder, files, *database));

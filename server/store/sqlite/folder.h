@@ -10,8 +10,8 @@
 
 namespace gradus::store {
 
-// Opens the store in `folder`, for this process alone. It makes the folder, private to this user, and
-// the tables if they are missing.
+// Opens the store in `folder`, for this process alone. It makes the folder, private to this user,
+// and the tables if they are missing.
 absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder,
                                                   FileSystem& files = SystemFiles());
 

@@ -72,11 +72,11 @@ absl::Status GroupCommit::Transact(const std::vector<Waiter*>& group) {
   return database_->Run("COMMIT");
 }
 
-// It frees a few pages at a time, so that others get their turns. Under 1 MiB is not worth the syncs.
-absl::Status GroupCommit::Shrink() {
+// It frees a few pages at a time, so that others get their turns.
+absl::Status GroupCommit::Shrink(bool however_little) {
   constexpr uint64_t kPagesAtOnce = 256;
   GRADUS_ASSIGN_OR_RETURN(const uint64_t free_pages, ReadNumber("PRAGMA freelist_count"));
-  if (free_pages < kPagesAtOnce) return absl::OkStatus();
+  if (free_pages < kPagesAtOnce && !however_little) return absl::OkStatus();
   const std::string vacuum = fmt::format("PRAGMA incremental_vacuum({})", kPagesAtOnce);
   for (uint64_t freed = 0; freed < free_pages; freed += kPagesAtOnce) {
     GRADUS_RETURN_IF_ERROR(Write([&](Sql& sql) { return sql.RunScript(vacuum); }));

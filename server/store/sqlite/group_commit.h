@@ -19,7 +19,7 @@ class GroupCommit final : public Database {
 
   void WriteEach(IndexedJob job, std::span<absl::Status> results) override;
   absl::Status Read(Job job) override;
-  absl::Status Shrink() override;
+  absl::Status Shrink(bool however_little) override;
   bool shared() const override { return false; }
 
  private:

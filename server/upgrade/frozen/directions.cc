@@ -169,8 +169,8 @@ class SteepestDescent final : public Direction {
 std::unique_ptr<Direction> DirectionOf(const Spec& spec) {
   if (spec.method == "lbfgs") return std::make_unique<Lbfgs>(spec.hyperparameters["memory"]);
   if (spec.method == "steepest_descent") return std::make_unique<SteepestDescent>();
-  return std::make_unique<NonlinearCg>(
-      spec.method == "cg_fletcher_reeves" ? RestartedFletcherReeves : PolakRibiereBeta);
+  return std::make_unique<NonlinearCg>(spec.method == "cg_fletcher_reeves" ? RestartedFletcherReeves
+                                                                           : PolakRibiereBeta);
 }
 
 }  // namespace gradus::upgrade::frozen

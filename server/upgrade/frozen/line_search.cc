@@ -126,8 +126,7 @@ double LineSearch::Interpolate() {
   double share = 0.5;
   if (std::isnan(high_.change)) {
     if (low_.step == 0 && samples_ > 2) share = 0.1;
-  } else if (older_width_ == 0 ||
-             width < 0.66 * older_width_) {
+  } else if (older_width_ == 0 || width < 0.66 * older_width_) {
     const double modelled = ShareOfBracket(low_, high_);
     if (modelled > 0 && modelled < 1) share = std::clamp(modelled, 1e-6, 0.99);
   }

@@ -411,7 +411,8 @@ class LinearCg {
 
 }  // namespace
 
-State StepSearch(const Spec& spec, const Box& box, const State& state, const Evaluation& evaluation) {
+State StepSearch(const Spec& spec, const Box& box, const State& state,
+                 const Evaluation& evaluation) {
   return SearchDriver(spec, box, DirectionOf(spec)).Tell(state, evaluation);
 }
 

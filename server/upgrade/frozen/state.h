@@ -1,6 +1,7 @@
-// This folder holds the searches of release 0.1, which logged only their inputs. Replaying such a log
-// needs the very arithmetic that wrote it, so nothing here may change, and nothing but the upgrade may
-// call it. It keeps 0.1's names. The explanations are in core/search/, beside today's searches.
+// This folder holds the searches of release 0.1, which logged only their inputs. Replaying such a
+// log needs the very arithmetic that wrote it, so nothing here may change, and nothing but the
+// upgrade may call it. It keeps 0.1's names. The explanations are in core/search/, beside today's
+// searches.
 //
 // A logged evaluation was accepted when it was logged, so the checks on inputs are left out.
 #pragma once
@@ -29,8 +30,8 @@ using core::Want;
 using format1::kPoint;
 using format1::State;
 
-// The next state in the making. `change` has only the vectors that were written, and an empty one there
-// is to be removed.
+// The next state in the making. `change` has only the vectors that were written, and an empty one
+// there is to be removed.
 class Draft {
  public:
   explicit Draft(const State& state)
@@ -112,7 +113,8 @@ inline StopRules WithDefaultTolerance(StopRules rules, const State& change) {
 }
 
 // These give the change that a step makes, and that an update to `spec` from `before` makes.
-State StepSearch(const Spec& spec, const Box& box, const State& state, const Evaluation& evaluation);
+State StepSearch(const Spec& spec, const Box& box, const State& state,
+                 const Evaluation& evaluation);
 State UpdateSearch(const Spec& spec, const Box& box, const State& state, const Spec& before);
 State StepLinearCg(const Spec& spec, const State& state, const Evaluation& evaluation);
 State UpdateLinearCg(const Spec& spec, const State& state);
