@@ -23,7 +23,7 @@ void Feed(FuzzedDataProvider& input, VectorAssembler& assembler) {
 
   wire::RequestFrame frame;
   v1::StepRequest plain;
-  if (!grpc::SerializationTraits<wire::RequestFrame>::Deserialize(&buffer, &frame).ok()) return;
+  if (!frame.ReadFrom(buffer).ok()) return;
   const auto parts = frame.Raw(frame.message.gradient());
   assembler.Add(frame.message.gradient(), parts).IgnoreError();
   if (!plain.ParseFromString(bytes)) return;

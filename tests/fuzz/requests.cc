@@ -6,8 +6,9 @@
 
 #include <cmath>
 
+#include "gradus/core/format/snapshot.h"
 #include "gradus/server/rpc/handlers/handlers.h"
-#include "gradus/server/store/open.h"
+#include "gradus/server/store/sqlite/folder.h"
 #include "gradus/tests/fuzz/require.h"
 
 namespace gradus::rpc {
@@ -70,23 +71,25 @@ void Fill(FuzzedDataProvider& input, Message& message, int depth = 0) {
 
 template <class Request, class Response>
 bool Send(FuzzedDataProvider& input, const Call& call,
-          absl::Status (*handler)(const Call&, const Request&, Response&), Request request = {}) {
+          Handled (*handler)(const Call&, const Request&, Response&), Request request = {}) {
   Fill(input, request);
   Response response;
-  return handler(call, request, response).ok();
+  return async::Wait(handler(call, request, response)).ok();
 }
 
 std::string Saved(session::Session& session) {
-  return session.View("", [](const session::Ledger& ledger) { return ledger.Save().ToString(); })
-      .value_or("");
+  format::Encoder encoder;
+  async::Wait(session.Copy())->Write(encoder);
+  const format::Record record = format::ToExport(encoder.Finish());
+  return fmt::format("{}{}", record.header, fmt::join(record.payload_bytes(), ""));
 }
 
-// Whether the request was accepted.
+// Gives whether the request was accepted.
 bool SendAny(FuzzedDataProvider& input, const Call& call, session::Session& session) {
+  const session::SessionState state = *async::Wait(session.Copy());
   v1::StepRequest step;
   step.set_session_id("a");
-  step.set_step(session.View("", [](const session::Ledger& ledger) { return ledger.next_step(); })
-                    .value_or(1));
+  step.set_step(state.next_step());
   step.set_value(Number(input));
   for (int i = input.ConsumeBool() ? 4 : 2; i > 0; --i)
     step.mutable_gradient()->add_values(Number(input));
@@ -95,13 +98,7 @@ bool SendAny(FuzzedDataProvider& input, const Call& call, session::Session& sess
   v1::DiagnoseSessionRequest diagnose;
   // A lone worker would wait for its round.
   const bool rounds =
-      session
-          .View("",
-                [](const session::Ledger& ledger) {
-                  return ledger.policy().workers.value_or(session::Workers()).quorum > 0 &&
-                         ledger.policy().workers->count > 1;
-                })
-          .value_or(false);
+      state.policy().has_rounds() && state.policy().workers.value_or(session::Workers()).count > 1;
   switch (input.ConsumeIntegralInRange(0, 7)) {
     case 0:
       update.set_session_id("a");
@@ -124,14 +121,13 @@ bool SendAny(FuzzedDataProvider& input, const Call& call, session::Session& sess
 void Play(FuzzedDataProvider& input) {
   static const std::filesystem::path kFolder =
       std::filesystem::temp_directory_path() / "gradus-fuzz";
-  static auto* const store = new store::Store(*store::OpenSqlite(kFolder));
+  static auto* const store = store::OpenSqlite(kFolder)->release();
   spdlog::set_level(spdlog::level::off);
   session::SessionTable table(*store, {.max_dimension = 100});
   Metrics metrics;
-  grpc::ServerContext context;
-  const Call call{table, metrics, context};
+  const Call call{table, metrics};
   const session::SessionTable::Handle session = *call.Find("a");
-  session->Delete("").IgnoreError();
+  async::Wait(session->Delete("")).IgnoreError();
 
   v1::CreateSessionRequest create;
   create.set_session_id("a");
@@ -147,8 +143,8 @@ void Play(FuzzedDataProvider& input) {
     Require(SendAny(input, call, *session) || Saved(*session) == before);
   }
   const std::string in_memory = Saved(*session);
-  core::Reader exported(in_memory);
-  Require(session::Ledger::Load(exported).ok());
+  const absl::StatusOr<format::Decoder> exported = format::ReadExport(core::FromString(in_memory));
+  Require(exported.ok() && session::SessionState::Read(*exported).ok());
   session::SessionTable restarted(*store, {});
   Require(session->residence() == session::Residence::kEphemeral ||
           Saved(**restarted.Find({.id = "a"})) == in_memory);
