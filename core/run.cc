@@ -143,20 +143,24 @@ absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
 }
 
 absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
+  // The change is made in the place where it is returned, since moving one takes a tenth of a small
+  // step.
+  absl::StatusOr<Change> change(absl::in_place, state_);
+  if (absl::Status status = Answer(evaluation, *change); !status.ok()) change = std::move(status);
+  return change;
+}
+
+absl::Status Run::Answer(const Evaluation& evaluation, Change& change) const {
   GRADUS_RETURN_IF_ERROR(CheckAnswer(evaluation));
-  Change change{.state = state_};
-  if (state_.requests.size() == 1 && evaluation.gradient.type() == spec_.data_type) {
-    GRADUS_RETURN_IF_ERROR(MakeStep({&evaluation, 1}, change));
-    return change;
-  }
+  if (state_.requests.size() == 1 && evaluation.gradient.type() == spec_.data_type)
+    return MakeStep({&evaluation, 1}, change);
   // The method sees the answers in order of id, so its step does not depend on their arrival.
   std::vector<Evaluation>& answers = change.state.answers;
   const auto place =
       std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
   answers.insert(place, evaluation)->gradient = evaluation.gradient.As(spec_.data_type);
-  if (answers.size() == state_.requests.size())
-    GRADUS_RETURN_IF_ERROR(MakeStep(std::exchange(answers, {}), change));
-  return change;
+  if (answers.size() < state_.requests.size()) return absl::OkStatus();
+  return MakeStep(std::exchange(answers, {}), change);
 }
 
 absl::Status Run::MakeStep(std::span<const Evaluation> answers, Change& change) const {
@@ -193,9 +197,9 @@ absl::Status Run::Step(const Evaluation& evaluation) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Change> Run::ChangeTo(State state) const {
+absl::StatusOr<Change> Run::ChangeTo(const State& state) const {
   GRADUS_RETURN_IF_ERROR(CheckState(state));
-  return Change{.state = std::move(state)};
+  return Change(state);
 }
 
 absl::StatusOr<Run> Run::With(const Spec& spec) const {
@@ -209,7 +213,7 @@ absl::StatusOr<Run> Run::With(const Spec& spec) const {
     for (const Request& request : progress().running() ? state_.requests : Requests())
       GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, request.point, "the pending query"));
   }
-  Change change{.state = state_};
+  Change change(state_);
   if (run.spec_ != spec_) {
     const Method& method = *run.method_;
     const bool tolerances_apply = method.OnSpecChanged(spec_, change.state);

@@ -46,7 +46,7 @@ class Run {
   void Apply(Change&& change) noexcept;
 
   // The change to a state that was read from a log, if it is one that this run can be in.
-  absl::StatusOr<Change> ChangeTo(State state) const;
+  absl::StatusOr<Change> ChangeTo(const State& state) const;
 
   // The same state and pending query under other settings. A stopped run is reopened if the new
   // stop rules would not have stopped it.
@@ -60,6 +60,8 @@ class Run {
                                        Box& box);
   absl::Status CheckAnswer(const Evaluation& evaluation) const;
   absl::Status CheckState(const State& state) const;
+  // `change` starts as a copy of the state.
+  absl::Status Answer(const Evaluation& evaluation, Change& change) const;
   absl::Status MakeStep(std::span<const Evaluation> answers, Change& change) const;
 
   const MethodInfo* info_ = nullptr;

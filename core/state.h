@@ -108,6 +108,9 @@ struct State {
 
 // The way from one state to the next, which has been computed but not yet applied.
 struct Change {
+  Change() = default;
+  explicit Change(const State& from) : state(from) {}
+
   State state;
   // If this is set, the point and the slots of `state` hold only these rows, and the other rows
   // keep their values.

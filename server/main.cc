@@ -25,9 +25,8 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path) {
 }
 
 absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
-  // Half of the cores serve the network, and the rest are left for the steps.
   rpc::Server::Options options{.max_message_bytes = flags.limits.max_message_bytes,
-                               .threads = std::clamp<size_t>(AvailableCores() / 2, 1, 8)};
+                               .most_threads = std::clamp<size_t>(AvailableCores(), 1, 8)};
   GRADUS_ASSIGN_OR_RETURN(options.certificate, ReadSecret(flags.tls_cert));
   GRADUS_ASSIGN_OR_RETURN(options.key, ReadSecret(flags.tls_key));
   GRADUS_ASSIGN_OR_RETURN(options.client_authority, ReadSecret(flags.tls_client_ca));

@@ -137,7 +137,10 @@ class RuleDriver final : public Method {
     PassResult result;
     for (size_t i = 0; i < segments.size(); ++i) {
       const Segment& segment = segments[i];
-      Pass pass = Part(whole, segment.begin, segment.size);
+      // Copying the plan costs a twentieth of a small step, so a single segment uses it as it is.
+      std::optional<Pass> part;
+      Pass& pass =
+          segments.size() == 1 ? whole : part.emplace(Part(whole, segment.begin, segment.size));
       pass.rate = evaluation.group_learning_rates.empty() ? rate * segment.rate_scale
                                                           : evaluation.group_learning_rates[i];
       (decoupled_ ? pass.decoupled_decay : pass.coupled_decay) = segment.weight_decay;

@@ -67,7 +67,8 @@ PassResult RunGroups(const Kernel& kernel, const Pass& pass) {
 
 }  // namespace
 
-Pass Part(Pass pass, size_t begin, size_t size) {
+Pass Part(const Pass& whole, size_t begin, size_t size) {
+  Pass pass = whole;
   const size_t offset = begin * SizeOf(pass.type);
   pass.size = size;
   pass.gradient += offset;

@@ -51,7 +51,7 @@ PassResult RunPass(const Kernel& kernel, const Pass& pass);
 // Copies `in` to `out`, for parameters that are not to move.
 void CarryOver(const Pass& pass);
 
-Pass Part(Pass pass, size_t begin, size_t size);
+Pass Part(const Pass& whole, size_t begin, size_t size);
 PassResult Merge(PassResult a, PassResult b);
 
 }  // namespace gradus::core

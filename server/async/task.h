@@ -14,6 +14,11 @@
 
 namespace gradus::async {
 
+// Memory for coroutines' frames. A step makes several that are too large for malloc's own
+// per-thread cache, so each thread keeps a few of each size. Any thread may free a frame.
+void* AllocateFrame(size_t bytes);
+void FreeFrame(void* frame, size_t bytes) noexcept;
+
 // The result of a coroutine, which starts when it is awaited. It may go on on another thread after
 // any co_await. Its reference parameters must outlive it, which they do if it is awaited at once.
 //
@@ -24,6 +29,9 @@ class [[nodiscard]] Task {
  public:
   class promise_type {  // NOLINT(readability-identifier-naming): the language fixes this name.
    public:
+    static void* operator new(size_t bytes) { return AllocateFrame(bytes); }
+    static void operator delete(void* frame, size_t bytes) { FreeFrame(frame, bytes); }
+
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() noexcept { return {}; }
     void return_value(T value) { result_.emplace(std::move(value)); }

@@ -40,10 +40,9 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const Server::Options& secu
   return grpc::SslServerCredentials(options);
 }
 
-void Poll(grpc::ServerCompletionQueue& queue) {
-  void* tag = nullptr;
-  for (bool ok = false; queue.Next(&tag, &ok);) static_cast<Completion*>(tag)->OnComplete(ok);
-}
+// Threads that share a queue hand the polling to each other, which adds a third to a lone client's
+// small step. So a further thread takes part only for each so many calls that are open.
+constexpr int64_t kCallsPerThread = 16;
 
 }  // namespace
 
@@ -60,17 +59,17 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Opt
   int port = 0;
   builder.AddListeningPort(self->address(), Credentials(options), &port);
   builder.RegisterAsyncGenericService(self->service_.get());
-  for (size_t i = 0; i < options.threads; ++i)
-    self->queues_.push_back(builder.AddCompletionQueue());
+  self->queue_ = builder.AddCompletionQueue();
   self->server_ = builder.BuildAndStart();
-  for (const auto& queue : self->queues_) self->threads_.emplace_back(Poll, std::ref(*queue));
+  for (size_t i = 0; i < options.most_threads; ++i)
+    self->threads_.emplace_back(&Server::Poll, self.get(), i);
   if (!self->server_) {
     return absl::UnavailableError(
         fmt::format("cannot listen on {}{}; --log-level debug shows why", self->address(),
                     options.certificate.empty() ? "" : " with this certificate and key"));
   }
   if (self->address_.port) self->address_.port = port;
-  for (const auto& queue : self->queues_) self->calls_.Spawn(self->AcceptCalls(*queue));
+  self->calls_.Spawn(self->AcceptCalls());
   return self;
 }
 
@@ -79,16 +78,40 @@ Server::~Server() {
   // again.
   if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
   calls_.Wait();
-  for (const auto& queue : queues_) queue->Shutdown();
+  queue_->Shutdown();
+  CountCalls(kCallsPerThread *
+             std::ssize(threads_));  // Every thread must see that the queue has ended.
   for (std::thread& thread : threads_) thread.join();
+}
+
+void Server::Poll(size_t index) {
+  const auto is_needed = [&] {
+    return open_calls_ >= kCallsPerThread * static_cast<int64_t>(index);
+  };
+  void* tag = nullptr;
+  bool ok = false;
+  while (true) {
+    if (!is_needed()) {
+      std::unique_lock lock(mutex_);
+      more_calls_.wait(lock, is_needed);
+    }
+    if (!queue_->Next(&tag, &ok)) return;
+    static_cast<Completion*>(tag)->OnComplete(ok);
+  }
+}
+
+void Server::CountCalls(int64_t change) {
+  if ((open_calls_ += change) % kCallsPerThread != 0 || change < 0) return;
+  const std::lock_guard lock(mutex_);
+  more_calls_.notify_all();
 }
 
 // gRPC ends the process when one of its own small allocations fails. These two do the same, because
 // the server would otherwise stop accepting calls, or free one that gRPC is still using.
-async::Task<absl::Status> Server::AcceptCalls(grpc::ServerCompletionQueue& queue) try {
+async::Task<absl::Status> Server::AcceptCalls() try {
   while (true) {
     auto stream = std::make_unique<Stream>();
-    const bool accepted = co_await stream->Accept(*service_, queue);
+    const bool accepted = co_await stream->Accept(*service_, *queue_);
     if (!accepted) co_return absl::OkStatus();
     calls_.Spawn(Serve(std::move(stream)));
   }
@@ -97,8 +120,10 @@ async::Task<absl::Status> Server::AcceptCalls(grpc::ServerCompletionQueue& queue
 }
 
 async::Task<absl::Status> Server::Serve(std::unique_ptr<Stream> stream) try {
+  CountCalls(1);
   const absl::Status status = co_await handler_(*stream);
   co_await stream->Finish(status);
+  CountCalls(-1);
   co_return status;
 } catch (const std::bad_alloc&) {
   std::terminate();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <string>
@@ -33,7 +35,7 @@ class Server {
     std::string client_authority;
 
     size_t max_message_bytes = size_t{4} << 20;
-    size_t threads = 1;
+    size_t most_threads = 1;
   };
 
   static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Options& options,
@@ -45,14 +47,19 @@ class Server {
 
  private:
   Server(Address address, Handler handler);
-  async::Task<absl::Status> AcceptCalls(grpc::ServerCompletionQueue& queue);
+  async::Task<absl::Status> AcceptCalls();
+  void Poll(size_t index);
+  void CountCalls(int64_t change);
   async::Task<absl::Status> Serve(std::unique_ptr<Stream> stream);
 
   Address address_;
   const Handler handler_;
   const std::unique_ptr<grpc::AsyncGenericService> service_;
-  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::atomic<int64_t> open_calls_ = 0;
+  std::mutex mutex_;
+  std::condition_variable more_calls_;
   async::TaskGroup calls_;
   std::vector<std::thread> threads_;
 };

@@ -151,9 +151,10 @@ absl::StatusOr<bool> Session::PrepareStep(Contribution& contribution, Draft& dra
   GRADUS_ASSIGN_OR_RETURN(const std::optional<Receipt> receipt,
                           draft.base().CheckContribution(contribution));
   if (!receipt) return false;
-  GRADUS_ASSIGN_OR_RETURN(PendingStep pending,
-                          draft.base().PrepareStep(contribution.evaluation, {*receipt}));
-  draft.Add(std::move(pending));
+  absl::StatusOr<PendingStep> pending =
+      draft.base().PrepareStep(contribution.evaluation, {*receipt});
+  if (!pending.ok()) return pending.status();
+  draft.Add(*std::move(pending));
   return true;
 }
 

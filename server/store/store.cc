@@ -166,7 +166,22 @@ absl::Status Store::Write(Sql& sql, Transaction transaction) {
 absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
                             const Record& snapshot) {
   GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(snapshot));
-  absl::Status status = database_->Write([&](Sql& sql) {
+  // The older snapshot and the entries up to this revision go a few at a time, so that steps get
+  // their turns. If this is interrupted, the next compaction removes the rest.
+  constexpr uint64_t kAtOnce = 500;
+  uint64_t deleted = 0;
+  const auto delete_some = [&](Sql& sql, Sql::Visitor visit) {
+    deleted = 0;
+    return sql.Query(
+        "DELETE FROM session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, revision"
+        " FROM session_records WHERE uid = $1 AND revision < $2 + kind LIMIT $3)"
+        " RETURNING blob_id, payload_size",
+        {uid, revision, kAtOnce}, [&](const Sql::Row& row) {
+          ++deleted;
+          visit(row);
+        });
+  };
+  absl::Status status = DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
     if (blob.id != 0) GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blob.id, snapshot.payload));
     GRADUS_RETURN_IF_ERROR(sql.Run(
         "UPDATE session_heads SET snapshot_revision = $2 WHERE uid = $1 AND snapshot_revision < $2"
@@ -174,26 +189,12 @@ absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t 
         "  WHERE uid = $1 AND kind = 1 AND revision = $2 AND head_checksum = $3)",
         {uid, revision, head_checksum}));
     GRADUS_RETURN_IF_ERROR(CheckHeadMatched(sql));
-    return InsertRecord(sql, {uid, RecordKind::kSnapshot, revision}, head_checksum, snapshot, blob);
+    GRADUS_RETURN_IF_ERROR(
+        InsertRecord(sql, {uid, RecordKind::kSnapshot, revision}, head_checksum, snapshot, blob));
+    return delete_some(sql, visit);
   });
   FinishBlob(blob, status);
-
-  // The older snapshot and the entries up to this revision go a few at a time, so that steps get
-  // their turns. If this is interrupted, the next compaction removes the rest.
-  constexpr uint64_t kAtOnce = 500;
-  for (uint64_t deleted = kAtOnce; status.ok() && deleted == kAtOnce;) {
-    deleted = 0;
-    status = DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
-      return sql.Query(
-          "DELETE FROM session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, revision"
-          " FROM session_records WHERE uid = $1 AND revision < $2 + kind LIMIT $3)"
-          " RETURNING blob_id, payload_size",
-          {uid, revision, kAtOnce}, [&](const Sql::Row& row) {
-            ++deleted;
-            visit(row);
-          });
-    });
-  }
+  while (status.ok() && deleted == kAtOnce) status = DeleteRecords(delete_some);
   return status;
 }
 

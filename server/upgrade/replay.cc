@@ -88,7 +88,7 @@ class Replayer {
     digest_ = DigestOf(change);
     ApplyChange(change, old_);
     GRADUS_ASSIGN_OR_RETURN(core::State converted, format1::ConvertState(run.spec().method, old_));
-    GRADUS_ASSIGN_OR_RETURN(step.change, run.ChangeTo(std::move(converted)));
+    GRADUS_ASSIGN_OR_RETURN(step.change, run.ChangeTo(converted));
     return step;
   }
 

@@ -22,7 +22,7 @@ absl::Status Draft::Create(SessionState state, const std::string& request_id) {
   return absl::OkStatus();
 }
 
-void Draft::Add(Pending pending) {
+void Draft::Add(Pending&& pending) {
   auto& [state, log] = loaded();
   const auto* update = std::get_if<PendingUpdate>(&pending);
   time_ = cache_->last_used();

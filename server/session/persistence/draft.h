@@ -23,7 +23,7 @@ class Draft {
   // The state from which the next change must be prepared.
   const SessionState& base() const { return copy_ ? copy_->state : cache_->state(); }
   // Adds a change. There must be none yet, or else Fold must have been called since the last.
-  void Add(Pending pending);
+  void Add(Pending&& pending);
   // Applies the latest change to a private copy of the session, so that another can follow it.
   void Fold();
 

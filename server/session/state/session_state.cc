@@ -121,8 +121,9 @@ absl::StatusOr<std::optional<Receipt>> SessionState::CheckContribution(
 
 absl::StatusOr<PendingStep> SessionState::PrepareStep(core::Evaluation evaluation,
                                                       std::vector<Receipt> receipts) const {
-  GRADUS_ASSIGN_OR_RETURN(core::Change change, run_.Tell(evaluation));
-  return PendingStep{std::move(evaluation), std::move(receipts), std::move(change)};
+  absl::StatusOr<core::Change> change = run_.Tell(evaluation);
+  if (!change.ok()) return change.status();
+  return PendingStep{std::move(evaluation), std::move(receipts), *std::move(change)};
 }
 
 absl::StatusOr<PendingUpdate> SessionState::PrepareUpdate(const Settings& settings) const {
