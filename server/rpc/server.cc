@@ -101,7 +101,8 @@ void Server::Poll(size_t index) {
 }
 
 void Server::CountCalls(int64_t change) {
-  if ((open_calls_ += change) % kCallsPerThread != 0 || change < 0) return;
+  const int64_t open = open_calls_ += change;
+  if (open % kCallsPerThread != 0 || change < 0) return;
   const std::lock_guard lock(mutex_);
   more_calls_.notify_all();
 }

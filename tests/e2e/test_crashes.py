@@ -69,7 +69,9 @@ def test_200_kills_leave_every_session_as_in_an_uninterrupted_run(own_server, cl
             steady.delete()
     own_server.kill()
     with sqlite3.connect(own_server.data / "gradus.db") as database:
-        assert database.execute("SELECT min(snapshot_revision) FROM session_heads").fetchone()[0] > 0
+        assert (
+            database.execute("SELECT min(snapshot_revision) FROM session_heads").fetchone()[0] > 0
+        )
 
 
 def test_step_whose_reply_was_lost_is_applied_once_after_a_kill(own_server):

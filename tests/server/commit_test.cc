@@ -15,7 +15,8 @@ std::atomic<int64_t> allocations_before_failure = -1;
 }  // namespace
 
 void* operator new(size_t size) {
-  if (allocations_before_failure >= 0 && allocations_before_failure-- == 0) throw std::bad_alloc();
+  if (allocations_before_failure.fetch_sub(1, std::memory_order_relaxed) == 0)
+    throw std::bad_alloc();
   if (void* memory = std::malloc(size)) return memory;
   throw std::bad_alloc();
 }
@@ -53,8 +54,8 @@ TEST_P(FailedAllocation, InASparseStepLeavesAllOfItOrNothing) {
     allocations_before_failure = static_cast<int64_t>(step) - 1;
     try {
       service.Await(std::move(task)).IgnoreError();
-    } catch (
-        const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the gate refuses such a call.
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+      // The gate turns this into a refusal.
     }
     reached = allocations_before_failure.exchange(-1) < 0;
 
@@ -80,6 +81,7 @@ class Batches : public ::testing::Test {
   Batch::Results RunBatch(const std::vector<std::pair<std::string, Contribution>>& steps) {
     std::vector<SessionTable::Handle> handles;
     std::vector<Batch::Item> items;
+    items.reserve(steps.size());
     for (const auto& [id, contribution] : steps)
       items.push_back({&*handles.emplace_back(service_.Find(id)), "", contribution});
     return service_.Await(Batch::Run(items));

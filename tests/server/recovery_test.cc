@@ -184,6 +184,7 @@ TEST(Log, IsBoundedInEntriesAsWellAsInBytes) {
   const auto session = service.Find("a");
   for (uint64_t step = 1; step <= 10'000;) {
     std::vector<Batch::Item> items;
+    items.reserve(2000);
     for (int i = 0; i < 2000; ++i)
       items.push_back({&*session, "", {step++, {.gradient = V({1}), .rows = core::Rows{7}}}});
     EXPECT_EQ(service.SnapshotRevision("a"), 0);

@@ -16,6 +16,8 @@ class ExportUpload {
   explicit ExportUpload(session::SessionTable& sessions) : memory_(sessions.transfers()) {}
 
   absl::Status Add(std::string piece) {
+    constexpr size_t kBytesPerPiece =
+        64;  // Even a piece of one byte takes a string and an allocation.
     if (piece.empty()) return absl::OkStatus();
     // A file that is no export at all is refused at its first bytes.
     if (signature_.size() < format::kSignatureBytes) {
@@ -23,7 +25,7 @@ class ExportUpload {
       if (signature_.size() >= format::kSignatureBytes)
         GRADUS_RETURN_IF_ERROR(format::CheckSignature(signature_).status());
     }
-    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += sizeof piece + piece.size()));
+    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += kBytesPerPiece + piece.size()));
     pieces_.push_back(std::move(piece));
     return absl::OkStatus();
   }
