@@ -145,7 +145,8 @@ absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
 absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
   // The change is made in the place where it is returned, since moving one takes a tenth of a small
   // step.
-  absl::StatusOr<Change> change(absl::in_place, state_);
+  absl::StatusOr<Change> change;
+  change.emplace(state_);
   if (absl::Status status = Answer(evaluation, *change); !status.ok()) change = std::move(status);
   return change;
 }

@@ -36,7 +36,8 @@ absl::StatusOr<LoadPlan> CompletePlan(const Client& client, const LoadArguments&
   constexpr int64_t kMostThreads = 10'000;
   LoadPlan plan = arguments.plan;
   GRADUS_RETURN_IF_ERROR(HyperparametersOf(plan.spec, arguments.method).status());
-  v1::DataType_Parse("DATA_TYPE_" + absl::AsciiStrToUpper(arguments.type), &plan.wire_type);
+  if (!v1::DataType_Parse("DATA_TYPE_" + absl::AsciiStrToUpper(arguments.type), &plan.wire_type))
+    return core::Error(core::kBadRequest, "there is no data type {}", core::Quote(arguments.type));
   plan.spec.set_data_type(std::min(plan.wire_type, v1::DATA_TYPE_FLOAT32));
   plan.spec.set_ephemeral(arguments.ephemeral);
   plan.spec.set_row_size(arguments.row_size);

@@ -62,7 +62,8 @@ absl::Status ApplySuggestion(const Client& client, const v1::Session& session,
                              const v1::Tuning& suggestion) {
   GRADUS_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.ServerInfo());
   std::vector<std::string> settings;
-  for (const auto& row : FindMethodInfo(info, MethodName(session.spec())).hyperparameters()) {
+  const v1::MethodInfo method = FindMethodInfo(info, MethodName(session.spec()));
+  for (const auto& row : method.hyperparameters()) {
     if (row.name() == "learning_rate")
       settings.push_back(fmt::format("learning_rate={}", suggestion.learning_rate()));
     if (row.name() == "momentum")
