@@ -74,7 +74,7 @@ struct Evaluation {
 // What the value tolerance is compared with.
 struct ValueTrend {
   std::optional<double> last_value;
-  std::optional<double> relative_change;  // From the value before, over the larger magnitude.
+  std::optional<double> relative_change;  // It is |f − f_before| / max(|f|, |f_before|).
 
   bool operator==(const ValueTrend&) const = default;
   GRADUS_FIELDS(last_value, relative_change)

@@ -20,7 +20,7 @@ size_t AvailableMemory() {
     const bool v2 = line.starts_with("0::");
     if (!v2 && line.find(":memory:") == std::string::npos) continue;
     const std::filesystem::path root = v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    // A limit may be on any ancestor.
+    // The limit may be set on this cgroup or on any of its ancestors.
     for (std::filesystem::path group = line.substr(line.find('/') + 1);;
          group = group.parent_path()) {
       size_t limit = 0;

@@ -74,7 +74,7 @@ void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Service& s
   levels.serving = false;
   report();
   const timespec drain{.tv_sec = flags.drain_seconds};
-  sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal cuts it short.
+  sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal ends the drain early.
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -135,9 +135,11 @@ int main(int argc, char** argv) {
   const auto* flags = std::get_if<gradus::server::Flags>(&parsed);
   if (flags == nullptr) return *std::get_if<int>(&parsed);
 
-  umask(S_IRWXG | S_IRWXO);       // Sessions and sockets are this user's alone.
-  std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is a full disk, not a reason to die.
-  std::signal(SIGPIPE, SIG_IGN);  // Nor is a log that no one reads.
+  umask(S_IRWXG | S_IRWXO);  // Sessions and sockets are this user's alone.
+  // A write past a file-size limit, or to a log that no one reads, must fail and not end the
+  // process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
   gradus::server::StartLogging(flags->log_level, flags->log_format == "json");
 
   const absl::Status status = flags->backup.empty()

@@ -53,7 +53,8 @@ void CurvatureProbe::Observe(const Run& run, const Evaluation& evaluation) {
 }
 
 void CurvatureProbe::OnSpecChanged() {
-  seen_ = points_.size();  // A window that is being filled goes on as the first.
+  // The count starts again, and the samples of an unfinished window become its first steps.
+  seen_ = points_.size();
   step_rate_.reset();
 }
 

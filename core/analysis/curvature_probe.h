@@ -15,7 +15,7 @@ namespace gradus::core {
 class CurvatureProbe {
  public:
   static constexpr size_t kMaxDimension = 20'000;
-  static constexpr size_t kWindow = 9;  // Evaluations, which make 8 secant pairs.
+  static constexpr size_t kWindow = 9;  // Nine evaluations make eight secant pairs.
 
   // Gives the settings of a run whose method the theory of momentum covers.
   static std::optional<Dynamics> DynamicsOf(const Run& run);
@@ -47,7 +47,7 @@ class CurvatureProbe {
   // The window that is being filled. Its vectors are shared with the run, not copied.
   std::vector<Vector> points_;
   std::vector<Vector> gradients_;
-  std::vector<uint32_t> verdicts_;  // For each recent window, 1 if it gave an estimate.
+  std::vector<uint32_t> verdicts_;  // Each recent window has 1 here if it gave an estimate.
   double flattest_ = kInfinity;
   double stiffest_ = 0;
   bool quadratic_ = true;

@@ -16,7 +16,7 @@ struct Diagnosis {
   };
 
   std::string summary;
-  std::optional<Findings> findings;  // Unset where the gradients do not support an estimate.
+  std::optional<Findings> findings;  // It is unset where the gradients do not support an estimate.
 };
 
 // Says what is holding `run` back, and what to set instead. `probe` must have watched the run.

@@ -9,7 +9,7 @@ namespace {
 
 bool Near(double a, double b) { return std::abs(a - b) <= 1e-9 * b; }
 
-// Acts on (u, w).
+// The matrix that takes a mode's velocity and position, (u, w), from one step to the next.
 Eigen::Matrix2d StepMatrix(const Dynamics& dynamics, double curvature) {
   const double a = dynamics.learning_rate * curvature;
   const double kept = dynamics.momentum * (dynamics.nesterov ? 1 - a : 1);
@@ -109,7 +109,8 @@ Mode AnalyzeMode(const Dynamics& dynamics, double curvature, size_t trajectory_s
   if (repeated || ripples) mode.damping = repeated ? Damping::kCritical : Damping::kUnder;
   if (Near(a, 1) && (dynamics.nesterov || dynamics.momentum == 0)) {
     mode.regime = Regime::kOneStep;
-  } else if (a >= limit || (Near(a, limit) && !repeated && !ripples)) {  // Those have modulus √μ.
+  } else if (a >= limit || (Near(a, limit) && !repeated && !ripples)) {
+    // Repeated or complex roots have the modulus √μ, so they are never marginal.
     mode.regime = Near(a, limit) ? Regime::kMarginal : Regime::kDivergent;
   } else if (ripples) {
     mode.regime = Regime::kRipples;

@@ -32,8 +32,8 @@ struct Mode {
   double rate = 0;  // The larger modulus: what each step multiplies the error by, in the long run.
   Regime regime = Regime::kMonotone;
   Damping damping = Damping::kOver;
-  double critical_momentum = 0;  // The one that is quickest for this mode at this learning rate.
-  // From w = 1 at rest, if asked for.
+  double critical_momentum = 0;  // This momentum is the quickest for the mode, at this rate.
+  // If a trajectory was asked for, these follow the mode from w = 1 at rest.
   std::vector<double> position;
   std::vector<double> velocity;
 };
@@ -50,20 +50,20 @@ struct Spectrum {
   double stiffest = 0;
 };
 
-// Within a relative 1e-9 of a boundary between regimes counts as on it.
+// A mode within a relative 1e-9 of a boundary between regimes counts as being on it.
 Mode AnalyzeMode(const Dynamics& dynamics, double curvature, size_t trajectory_steps = 0);
 
-// Of the slowest mode, which is at one end of the spectrum.
+// Gives the rate of the slowest mode, which is at one end of the spectrum.
 double OverallRate(const Dynamics& dynamics, Spectrum spectrum);
 
 double MaxStableLearningRate(const Dynamics& dynamics, double stiffest);
 
-// The quickest pair, keeping whichever of the two is given.
+// Gives the quickest learning rate and momentum, keeping whichever of the two is given.
 Tuning BestTuning(Spectrum spectrum, bool nesterov, std::optional<double> learning_rate = {},
                   std::optional<double> momentum = {});
 
-// The step from which every mode stays within `tolerance` of its start, in (0, 1). It counts the
-// growth that can come first. Nothing if some mode does not converge.
+// Gives the step from which every mode stays within `tolerance` of its start, in (0, 1). It counts
+// the growth that can come first. It gives nothing if some mode does not converge.
 std::optional<uint64_t> StepsNeeded(const Dynamics& dynamics, std::span<const double> curvatures,
                                     double tolerance);
 

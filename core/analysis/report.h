@@ -9,8 +9,8 @@ namespace gradus::core {
 
 inline constexpr size_t kMaxMatrixRows = 1000;
 inline constexpr size_t kMaxModes = 10'000;
-inline constexpr size_t kMaxTrajectoryPoints =
-    200'000;  // Over all modes, so a report fits in 4 MiB.
+// This counts the points of all modes together, so that a report fits in 4 MiB.
+inline constexpr size_t kMaxTrajectoryPoints = 200'000;
 
 struct MomentumQuestion {
   std::vector<double> curvatures;
@@ -26,7 +26,7 @@ struct MomentumReport {
   Tuning analysed;
   Tuning best;
   std::vector<Mode> modes;
-  double max_stable_learning_rate = 0;  // At the momentum analysed.
+  double max_stable_learning_rate = 0;  // It is for the momentum that was analysed.
   std::optional<uint64_t> steps_needed;
 };
 

@@ -14,8 +14,8 @@ struct WindowEstimate {
   double steepest_secant = 0;
   // The gradients are linear in the points, to rounding.
   bool quadratic = false;
-  // Unset if no symmetric positive matrix explains the gradients: they are noisy, or the objective
-  // is far from a convex quadratic over these steps.
+  // It is unset if no symmetric positive matrix explains the gradients: they are noisy, or the
+  // objective is far from a convex quadratic over these steps.
   std::optional<Spectrum> spectrum;
 };
 

@@ -10,7 +10,7 @@ Eigen::VectorXd SymmetricEigenvalues(const Eigen::MatrixXd& matrix);
 
 struct Eigensystem {
   Eigen::VectorXd values;
-  Eigen::MatrixXd vectors;  // In columns.
+  Eigen::MatrixXd vectors;  // Each column is an eigenvector.
 };
 Eigensystem SymmetricEigensystem(const Eigen::MatrixXd& matrix);
 

@@ -145,7 +145,7 @@ class RuleDriver final : public Method {
                                                           : evaluation.group_learning_rates[i];
       (decoupled_ ? pass.decoupled_decay : pass.coupled_decay) = segment.weight_decay;
       if (segment.frozen) {
-        CarryOver(pass);
+        CopyUnchanged(pass);
         if (gradient.Slice(segment.begin, segment.size).FirstNonFinite()) result.finite = false;
       } else {
         result = Merge(result, RunPass(kernel, pass));

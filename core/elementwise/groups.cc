@@ -12,7 +12,8 @@ namespace {
 double Length(const Vector& vector) {
   const double square = Dot(vector, vector);
   if (std::isfinite(square)) return std::sqrt(square);
-  constexpr double kShrink = 0x1p-600;  // A finite float64 can have a square that is not.
+  // The sum of squares has overflowed, so the vector is scaled down by a power of two first.
+  constexpr double kShrink = 0x1p-600;
   const Vector shrunk = Scaled(kShrink, vector);
   return std::sqrt(Dot(shrunk, shrunk)) / kShrink;
 }
@@ -40,7 +41,8 @@ Segments SegmentsOf(const Spec& spec, size_t size, const std::optional<Rows>& ro
 
 double ClipScale(const Clipping& clipping, const Vector& gradient, const Segments& segments) {
   if (!clipping.max_norm) return 1;
-  // In one piece unless some is frozen, so that the split into groups changes no bit.
+  // The norm is taken over the whole gradient unless some of it is frozen, so that splitting the
+  // parameters into groups changes no bit.
   Vector moving = gradient;
   if (std::ranges::any_of(segments, &Segment::frozen)) {
     moving = Scaled(1, gradient);

@@ -88,7 +88,7 @@ PassResult Merge(PassResult a, PassResult b) {
           .finite = a.finite && b.finite};
 }
 
-void CarryOver(const Pass& pass) {
+void CopyUnchanged(const Pass& pass) {
   for (size_t i = 0; i < pass.arrays; ++i)
     std::copy_n(pass.in[i], pass.size * SizeOf(pass.type), pass.out[i]);
 }

@@ -49,7 +49,7 @@ using Kernel = std::function<PassResult(const Pass&)>;
 PassResult RunPass(const Kernel& kernel, const Pass& pass);
 
 // Copies `in` to `out`, for parameters that are not to move.
-void CarryOver(const Pass& pass);
+void CopyUnchanged(const Pass& pass);
 
 Pass Part(const Pass& whole, size_t begin, size_t size);
 PassResult Merge(PassResult a, PassResult b);

@@ -21,7 +21,8 @@ absl::StatusOr<double> GivenRate(const Spec& spec, const Evaluation& evaluation)
   for (const double rate : rates)
     GRADUS_RETURN_IF_ERROR(CheckRange("a group's learning rate", rate, kAtLeastZero));
   const double rate = rates.empty() ? evaluation.learning_rate.value_or(0) : rates[0];
-  // Not against the state's type: a client's schedule may decay to less than that can hold.
+  // The rate is not checked against the state's type, since a client's schedule may decay to less
+  // than that can hold.
   GRADUS_RETURN_IF_ERROR(CheckRange("learning_rate", rate, kAtLeastZero));
   return rate;
 }

@@ -30,7 +30,7 @@ absl::Status CheckRows(const Rows& rows, std::string_view name, size_t row_size,
 Vector Gather(const Vector& table, const Rows& rows, size_t row_size) {
   Vector part = Vector::Allocate(table.type(), rows.size() * row_size);
   const size_t bytes = row_size * SizeOf(table.type());
-  // In a large table every row is a cache miss. Asked for together, they overlap.
+  // In a large table every row is a cache miss. Prefetching all rows first lets the misses overlap.
   for (const uint64_t row : rows) {
     for (size_t line = 0; line < std::min<size_t>(bytes, 512); line += 64)
       __builtin_prefetch(&table.bytes()[row * bytes + line]);
@@ -63,6 +63,13 @@ Evaluation SumRepeatedRows(const Evaluation& evaluation, size_t row_size) {
 
 void GatherRows(const Rows& rows, size_t row_size, State& state) {
   for (Vector* table : TablesOf(state)) *table = Gather(*table, rows, row_size);
+}
+
+bool SharesTables(const State& state) {
+  const auto* rule = std::get_if<RuleState>(&state.method);
+  const auto is_shared = [](const auto& slot) { return slot.value.is_shared(); };
+  return state.request().point.is_shared() ||
+         (rule != nullptr && std::ranges::any_of(rule->slots, is_shared));
 }
 
 void UnshareTables(State& state) {

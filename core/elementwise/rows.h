@@ -21,6 +21,8 @@ void GatherRows(const Rows& rows, size_t row_size, State& state);
 
 // Copies any table of a rule's state that a reader still holds, so that ScatterRows need not.
 void UnshareTables(State& state);
+// Whether UnshareTables would have anything to copy.
+bool SharesTables(const State& state);
 
 // The reverse of GatherRows. It writes the rows of `part` into the tables of `whole`, which must
 // not be shared, and then moves those tables into `part`.

@@ -79,7 +79,7 @@ struct Rule {
   // The driver sets the rate by its hypergradient before each step: α ← max(α + η g·p, floor).
   bool adapts_rate = false;
   MomentumTheory theory = MomentumTheory::kNone;
-  absl::Status (*complete)(Spec&, size_t dimension) = nullptr;  // As in MethodInfo.
+  absl::Status (*complete)(Spec&, size_t dimension) = nullptr;  // See MethodInfo::complete.
   // The driver adds weight_decay to the table, and applies it.
   struct {
     double default_value = 0;

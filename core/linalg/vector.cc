@@ -36,7 +36,8 @@ Vector Vector::Copy(std::span<const float> values) {
 }
 
 void Vector::Unshare() {
-  // Dropping this copy also orders our writes after the reads of whoever let go last.
+  // Dropping this extra reference is an atomic operation. It orders the caller's writes after the
+  // reads of the last other thread that held the vector.
   if (const std::shared_ptr<char> held = data_; held.use_count() > 2) {
     data_ = AllocateBuffer(bytes().size());
     std::copy_n(held.get(), bytes().size(), data_.get());

@@ -45,6 +45,7 @@ class Vector {
 
   // Copies the elements if any other vector shares them, so that they can be written in place.
   void Unshare();
+  bool is_shared() const { return data_.use_count() > 1; }
 
   // T must be the vector's type.
   template <class T>

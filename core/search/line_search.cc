@@ -118,7 +118,8 @@ LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_e
 double LineSearch::Extrapolate(const LineSample& previous) const {
   const double stride = state_.low.step - previous.step;
   double guess = CubicMinimum(previous, state_.low);
-  // Failing that, where the slope would reach zero if it went on rising as it has.
+  // If the cubic has no minimum ahead, the guess is where the slope would reach zero if it went on
+  // rising as it has.
   if (!(guess > state_.low.step))
     guess = state_.low.step + stride * state_.low.slope / (previous.slope - state_.low.slope);
   const double furthest =
@@ -130,7 +131,8 @@ double LineSearch::Interpolate() {
   const double width = std::abs(state_.high.step - state_.low.step);
   double share = 0.5;
   if (std::isnan(state_.high.change)) {
-    // The edge of the domain could be anywhere. After two tries, look for it by decades.
+    // The edge of the domain could be anywhere. After two bisections, each trial is a tenth of the
+    // last.
     if (state_.low.step == 0 && state_.samples > 2) share = 0.1;
   } else if (state_.older_width == 0 || width < kRequiredShrink * state_.older_width) {
     const double modelled = ShareOfBracket(state_.low, state_.high);

@@ -108,7 +108,7 @@ struct LinearCgState {
   Vector gradient;
   bool gradient_is_true = false;    // It was evaluated at the iterate, not updated from products.
   std::optional<double> true_norm;  // max|g| of the latest true gradient.
-  double first_norm = 0;            // As in SearchState.
+  double first_norm = 0;            // See SearchState::first_norm.
 
   bool operator==(const LinearCgState&) const = default;
   GRADUS_FIELDS(iterate, gradient, gradient_is_true, true_norm, first_norm)

@@ -104,19 +104,24 @@ class Scheduler {
   ThreadPool dispatch{2};
   ThreadPool compute;
   ThreadPool io;
+  // Reading or writing a large session takes long, so it has threads apart from everyone's commits.
+  ThreadPool bulk_io{4};
   // Work that no call is waiting for goes here, so that it never stands in the way of a commit.
   ThreadPool background{2};
 
   // Enters `compute` if the work ahead passes over so many bytes that it would hold up other calls.
   // A hop costs about as much as a pass over a tenth of that limit.
   ThreadPool::Hop ComputeIfLarge(size_t bytes) {
-    constexpr size_t kMostInlineBytes = size_t{4} << 20;
-    return {{}, compute, /*needed=*/bytes > kMostInlineBytes};
+    return {{}, compute, /*needed=*/bytes > kLargeWork};
   }
+  // Enters the right pool for blocking work on so many bytes.
+  ThreadPool::Hop IoFor(size_t bytes) { return (bytes > kLargeWork ? bulk_io : io).Enter(); }
 
  private:
   friend class Signal;
   friend class Wakeup;
+
+  static constexpr size_t kLargeWork = size_t{4} << 20;
 
   void RunTimer();
 

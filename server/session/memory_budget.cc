@@ -22,10 +22,11 @@ absl::Status MemoryBudget::Share::Reserve(size_t bytes) {
 }
 
 async::Task<absl::Status> MemoryBudget::Share::ReserveOrEvict(size_t bytes) {
-  if (!TryGrow(bytes) && bytes <= budget_.limit_) {
+  // Another request may take the room that was made for this one, so this goes on while eviction
+  // helps.
+  for (bool helped = bytes <= budget_.limit_; helped && !TryGrow(bytes);) {
     // A tenth more is freed than is needed, so that the next request need not wait for the evictor.
-    const size_t target = (budget_.limit_ - (bytes - bytes_)) / 10 * 9;
-    GRADUS_CO_RETURN_IF_ERROR(co_await budget_.evictor_(target));
+    helped = co_await budget_.evictor_((budget_.limit_ - (bytes - bytes_)) / 10 * 9);
   }
   co_return Reserve(bytes);
 }

@@ -11,8 +11,9 @@ namespace gradus::session {
 // Counts memory against a limit. Any thread may call.
 class MemoryBudget {
  public:
-  // Tries to bring the total down to the given number of bytes.
-  using Evictor = std::function<async::Task<absl::Status>(size_t)>;
+  // Tries to bring the total down to the given number of bytes. It gives false if the total is
+  // above that and nothing could be freed.
+  using Evictor = std::function<async::Task<bool>(size_t)>;
 
   // A part of the budget, which is returned when this is destroyed. It takes one call at a time.
   class Share {

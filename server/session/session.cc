@@ -25,7 +25,7 @@ async::Task<absl::Status> Session::Create(
   if (absl::IsNotFound(status)) {
     absl::Cleanup release_memory = [this] { cache_.Unload(); };
     GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Reserve(bytes));
-    co_await cache_.store().scheduler().io.Enter();
+    co_await cache_.store().scheduler().IoFor(bytes);
     GRADUS_CO_ASSIGN_OR_RETURN(SessionState state, make());
     Draft draft(cache_);
     GRADUS_CO_RETURN_IF_ERROR(draft.Create(std::move(state), request_id));
@@ -138,10 +138,11 @@ async::Task<absl::Status> Session::JoinRound(const Contribution& contribution,
 }
 
 async::ThreadPool::Hop Session::ComputeIfLarge(const Contribution& contribution) const {
-  // A sparse step passes over only its rows, unless a snapshot shares the tables and they must be
+  // A sparse step passes over only its rows, unless a reader shares the tables and they must be
   // copied.
   constexpr size_t kPassesOverRows = 8;
-  const bool only_rows = contribution.evaluation.rows && !cache_.is_snapshot_under_way();
+  const bool only_rows =
+      contribution.evaluation.rows && !core::SharesTables(cache_.state().run().state());
   return cache_.store().scheduler().ComputeIfLarge(
       only_rows ? kPassesOverRows * contribution.evaluation.gradient.bytes().size()
                 : cache_.state().run().peak_bytes());
@@ -175,6 +176,7 @@ async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, E
   co_await cache_.store().scheduler().ComputeIfLarge(cache_.state().run().peak_bytes());
   GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(cache_.state().settings()));
   GRADUS_CO_ASSIGN_OR_RETURN(Pending pending, cache_.state().PrepareUpdate(settings));
+  const absl::Cleanup account = [this] { cache_.CountMemory(); };
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Reserve(cache_.state().FootprintAfter(pending)));
   Draft draft(cache_);
   draft.Add(std::move(pending));
@@ -264,9 +266,11 @@ async::Task<absl::Status> Session::DeleteIfExpired(Timestamp now) {
   co_return absl::OkStatus();
 }
 
-void Session::UnloadIfIdle() {
+bool Session::UnloadIfIdle() {
   const Turn turn = queue_.TryEnter();
-  if (turn && residence() == Residence::kDurable && round_.empty()) cache_.Unload();
+  if (!turn || residence() != Residence::kDurable || !round_.empty()) return false;
+  cache_.Unload();
+  return true;
 }
 
 }  // namespace gradus::session

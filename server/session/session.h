@@ -18,7 +18,7 @@ struct StepResult {
   bool replayed = false;
 };
 
-// Gives new settings from those in force.
+// Takes the settings in force, and gives those that an update asks for.
 using Edit = absl::FunctionRef<absl::StatusOr<Settings>(const Settings&)>;
 
 // The place of one name, whether or not a session exists there now. Each call is a command in its
@@ -74,7 +74,7 @@ class Session {
   Timestamp last_used() const { return cache_.last_used(); }
   async::Task<std::optional<v1::Session>> DescribeIfEphemeral();
   async::Task<absl::Status> DeleteIfExpired(Timestamp now);
-  void UnloadIfIdle();
+  bool UnloadIfIdle();  // It gives whether it did.
 
  private:
   friend class Batch;

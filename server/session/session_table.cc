@@ -22,7 +22,7 @@ SessionTable::SessionTable(store::Store& store, Limits limits, AsyncStore::Commi
       // With more threads than cores, a few huge steps do not hold up all the others. PostgreSQL
       // takes a thread for each connection, while SQLite's commits share one.
       scheduler_(/*compute_threads=*/std::max<size_t>(core::ThreadCount(), 4),
-                 /*io_threads=*/store.shared() ? store::kMostConnections : 8),
+                 /*io_threads=*/store.shared() ? store::kMostConnections : 6),
       store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16, std::move(on_commit)),
       memory_("--memory", limits.memory_bytes, [this](size_t target) { return Evict(target); }),
       transfers_("--transfer-memory", limits.transfer_bytes) {}
@@ -96,19 +96,20 @@ async::Task<absl::StatusOr<SessionTable::Page>> SessionTable::List(const store::
 
 // Unloads idle durable sessions, the least recently used first. Their logs are already in the
 // store, so this writes nothing.
-async::Task<absl::Status> SessionTable::Evict(size_t target_bytes) {
+async::Task<bool> SessionTable::Evict(size_t target_bytes) {
   const async::CommandQueue::Turn turn = co_await evictions_.Enter();
-  if (memory_.used() <= target_bytes) co_return absl::OkStatus();
-  co_await scheduler_.compute.Enter();
+  if (memory_.used() <= target_bytes) co_return true;
+  co_await scheduler_.io.Enter();
   const std::vector<Handle> loaded = Resident(Residence::kDurable);
   std::vector<std::pair<Timestamp, Session*>> by_age;
   by_age.reserve(loaded.size());
   for (const Handle& session : loaded) by_age.emplace_back(session->last_used(), &*session);
   std::ranges::sort(by_age);
+  bool freed = false;
   for (const auto& [last_used, session] : by_age) {
-    if (memory_.used() > target_bytes) session->UnloadIfIdle();
+    if (memory_.used() > target_bytes && session->UnloadIfIdle()) freed = true;
   }
-  co_return absl::OkStatus();
+  co_return freed;
 }
 
 absl::StatusOr<uint64_t> SessionTable::Count() {
@@ -126,7 +127,7 @@ absl::Status SessionTable::Tidy() {
     if (const auto session = Find(head.name); session.ok())
       async::Wait((*session)->DeleteIfExpired(now)).IgnoreError();
   }
-  if (const absl::Status status = store_.blocking().Tidy(); !status.ok())
+  if (const absl::Status status = store_.blocking().Sweep(); !status.ok())
     spdlog::warn("cannot tidy the store: {}", core::Message(status));
   return absl::OkStatus();
 }

@@ -84,7 +84,7 @@ class SessionTable {
   // With `after`, it gives only that tenant's sessions.
   std::vector<Handle> Resident(Residence residence, const store::SessionName* after = nullptr,
                                size_t most = SIZE_MAX);
-  async::Task<absl::Status> Evict(size_t target_bytes);
+  async::Task<bool> Evict(size_t target_bytes);
 
   const Limits limits_;
   async::Scheduler scheduler_;

@@ -29,14 +29,20 @@ Path Segments::FileIn(const Path& data_folder, uint64_t id) {
 absl::StatusOr<std::unique_ptr<Segments>> Segments::Open(const Path& data_folder, FileSystem& files,
                                                          Database& database) {
   GRADUS_RETURN_IF_ERROR(MakePrivateFolder(FolderIn(data_folder)));
-  GRADUS_ASSIGN_OR_RETURN(const auto names, files.List(FolderIn(data_folder)));
   std::unique_ptr<Segments> segments(new Segments(data_folder, files, database));
+  GRADUS_ASSIGN_OR_RETURN(segments->uncertain_, FoundIn(data_folder, files));
+  return segments;
+}
+
+absl::StatusOr<std::set<uint64_t>> Segments::FoundIn(const Path& data_folder, FileSystem& files) {
+  GRADUS_ASSIGN_OR_RETURN(const auto names, files.List(FolderIn(data_folder)));
+  std::set<uint64_t> ids;
   for (const std::string& name : names) {
     uint64_t id = 0;
     std::from_chars(name.data(), name.data() + name.size(), id, 16);
-    if (FileIn(data_folder, id).filename() == name) segments->uncertain_.insert(id);
+    if (FileIn(data_folder, id).filename() == name) ids.insert(id);
   }
-  return segments;
+  return ids;
 }
 
 Segments::~Segments() { RemoveSpares(Clock::time_point::max()).IgnoreError(); }
@@ -45,6 +51,9 @@ absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
   const size_t capacity = CapacityFor(size);
   const uint64_t spare = TakeSpare(capacity);
   const uint64_t id = spare != 0 ? spare : NewBlobId();
+  // Spares never raise the peak on disk: a blob that none of them fits first frees as much as it
+  // takes.
+  if (spare == 0) RemoveSpares(Clock::time_point::max(), /*most_bytes=*/capacity).IgnoreError();
   const absl::Status status = Fill(id, spare == 0, parts, capacity);
   if (status.ok()) return id;
   // After a failed write or sync, nothing about the file can be trusted. The disk may be full, so
@@ -76,10 +85,17 @@ absl::Status Segments::Fill(uint64_t id, bool is_new, Parts parts, size_t capaci
   return is_new ? files_.SyncFolder(FolderIn(data_folder_)) : absl::OkStatus();
 }
 
+// From here on the segment's fate is the deleter's alone. If a Sweep also found that no record
+// names it, it would become a spare twice, and be removed while it was in use again.
+absl::Status Segments::Delete(Sql& /*sql*/, uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  uncertain_.erase(id);
+  being_checked_.erase(id);
+  return absl::OkStatus();
+}
+
 void Segments::Release(const Blob& blob) {
   const std::lock_guard lock(mutex_);
-  uncertain_.erase(blob.id);
-  being_checked_.erase(blob.id);
   spares_.push_back({blob.id, CapacityFor(blob.size), Clock::now()});
 }
 
@@ -128,13 +144,14 @@ absl::Status Segments::CheckUncertain() {
   return absl::OkStatus();
 }
 
-absl::Status Segments::RemoveSpares(Clock::time_point released_before) {
-  while (true) {
+absl::Status Segments::RemoveSpares(Clock::time_point released_before, size_t most_bytes) {
+  for (size_t freed = 0; freed < most_bytes;) {
     std::unique_lock lock(mutex_);
     const auto old = std::ranges::find_if(
         spares_, [&](const Spare& spare) { return spare.released < released_before; });
     if (old == spares_.end() || IsBackupUnderWay()) return absl::OkStatus();
     const uint64_t id = old->id;
+    freed += old->capacity;
     spares_.erase(old);
     lock.unlock();
     if (absl::Status removed = files_.Remove(FileIn(data_folder_, id)); !removed.ok()) {
@@ -142,6 +159,7 @@ absl::Status Segments::RemoveSpares(Clock::time_point released_before) {
       return removed;
     }
   }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::set<uint64_t>> Segments::NamedBy(Sql& sql) {

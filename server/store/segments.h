@@ -20,6 +20,7 @@ class Segments final : public Blobs {
   ~Segments() override;
 
   absl::StatusOr<uint64_t> Prepare(Parts parts, size_t size) override;
+  absl::Status Delete(Sql& sql, uint64_t id) override;
   void Release(const Blob& blob) override;
   void MarkUncertain(const Blob& blob) override;
   absl::StatusOr<core::ByteSource> Read(const Blob& blob) override;
@@ -28,6 +29,8 @@ class Segments final : public Blobs {
   static Path FolderIn(const Path& data_folder) { return data_folder / "segments"; }
   static Path FileIn(const Path& data_folder, uint64_t id);
 
+  // The segments that are on the disk. A file with any other kind of name is not the server's.
+  static absl::StatusOr<std::set<uint64_t>> FoundIn(const Path& data_folder, FileSystem& files);
   // The segments that the records in a database name.
   static absl::StatusOr<std::set<uint64_t>> NamedBy(Sql& sql);
 
@@ -48,7 +51,8 @@ class Segments final : public Blobs {
   uint64_t TakeSpare(size_t capacity);
   absl::Status Fill(uint64_t id, bool is_new, Parts parts, size_t capacity);
   absl::Status CheckUncertain();
-  absl::Status RemoveSpares(std::chrono::steady_clock::time_point released_before);
+  absl::Status RemoveSpares(std::chrono::steady_clock::time_point released_before,
+                            size_t most_bytes = SIZE_MAX);
   bool IsBackupUnderWay() const;
 
   const Path data_folder_;

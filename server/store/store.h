@@ -36,7 +36,7 @@ struct Head {
   uint64_t revision = 0;
   uint64_t snapshot_revision = 0;
   std::string summary;  // It describes the session for listing. The store does not read it.
-  std::optional<int64_t> expires;  // In microseconds since 1970.
+  std::optional<int64_t> expires;  // It is in microseconds since 1970.
 
   // Since the summary has the time in it, this also tells apart two histories that reach the same
   // revision, as they can after the database is restored from a backup.
@@ -63,7 +63,7 @@ struct Record {
 struct StoredRecord {
   std::string header;
   core::ByteSource payload;
-  size_t size = 0;  // Of both together.
+  size_t size = 0;  // It counts the header and the payload.
 };
 
 // One new revision of one session.
@@ -122,7 +122,7 @@ class Store {
   }
 
   // Removes what interrupted writes have left behind.
-  absl::Status Tidy() { return blobs_->Sweep(/*all_spares=*/false); }
+  absl::Status Sweep() { return blobs_->Sweep(/*all_spares=*/false); }
 
   // Whether other servers may change what is here.
   bool shared() const { return database_->shared(); }

@@ -65,7 +65,12 @@ absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
   std::vector<store::Revision> converted;
   size_t bytes = 0;
   for (const OldHead& head : heads) {
-    if (const auto state = ReplaySession(old, head, report_progress); state.ok()) {
+    absl::StatusOr<session::SessionState> state;
+    const auto replay = [&] {
+      return (state = ReplaySession(old, head, report_progress)).status();
+    };
+    if (absl::Status read = ReadInSavepoint(old, replay); !read.ok()) state = std::move(read);
+    if (state.ok()) {
       converted.push_back(session::SessionLog().Start(head.name, *state, head.expires));
     } else if (core::HasReason(state.status(), store::kStoreFailed)) {
       return state.status();
@@ -104,9 +109,12 @@ absl::Status RemoveNewFiles(const Path& folder, store::FileSystem& files) {
   const Path segments = store::Segments::FolderIn(folder);
   GRADUS_RETURN_IF_ERROR(files.Remove(NewDatabaseIn(folder)));
   GRADUS_RETURN_IF_ERROR(store::MakePrivateFolder(segments));
-  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(segments));
-  for (const std::string& name : names) GRADUS_RETURN_IF_ERROR(files.Remove(segments / name));
-  return files.Remove(segments);
+  GRADUS_ASSIGN_OR_RETURN(const auto ids, store::Segments::FoundIn(folder, files));
+  for (const uint64_t id : ids)
+    GRADUS_RETURN_IF_ERROR(files.Remove(store::Segments::FileIn(folder, id)));
+  // Release 0.1 did not reserve the folder's name, so it stays if the user has anything in it.
+  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> left, files.List(segments));
+  return left.empty() ? files.Remove(segments) : absl::OkStatus();
 }
 
 // Refuses at once if the disk cannot even hold a copy of the old snapshots.
@@ -179,17 +187,33 @@ absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
 
 // ---- PostgreSQL. One transaction makes the new tables and drops the old ones.
 
+// Roles that could use the old tables, such as one that makes backups, can use the new ones.
+constexpr const char* kCopyGrants = R"(
+  DO $$ DECLARE given record; BEGIN
+    FOR given IN SELECT * FROM aclexplode((SELECT relacl FROM pg_class WHERE oid = 'records'::regclass))
+    LOOP
+      EXECUTE format('GRANT %s ON session_heads, session_records, blob_pieces, counters, format TO %s',
+        given.privilege_type,
+        CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+    END LOOP;
+  END $$)";
+
 absl::Status ConvertTables(store::Postgres& sql) {
   // Every write of a 0.1 server that changes a session begins with its head. Such writes now wait,
   // and fail when the table is gone.
   GRADUS_RETURN_IF_ERROR(sql.Run("LOCK TABLE heads IN ACCESS EXCLUSIVE MODE"));
+  // If a view depends on an old table, it is better to fail now than at the end. 0.1 takes `loose`
+  // before `pieces`, and the same order here cannot deadlock with it.
+  GRADUS_RETURN_IF_ERROR(
+      sql.RunScript("SAVEPOINT trial; DROP TABLE heads, loose, totals, records, pieces; ROLLBACK "
+                    "TO trial; RELEASE trial"));
   GRADUS_RETURN_IF_ERROR(store::CreateTables(sql));
+  GRADUS_RETURN_IF_ERROR(sql.RunScript(kCopyGrants));
   auto database = std::make_unique<OpenTransaction>(sql);
   auto pieces = store::MakePieceTable(*database);
   store::Store target(std::move(database), std::move(pieces));
   GRADUS_ASSIGN_OR_RETURN(const size_t failures,
                           ConvertSessions(sql, target, "the tables gradus.format1_*"));
-  // 0.1 takes `loose` before `pieces`. The same order here cannot deadlock with it.
   GRADUS_RETURN_IF_ERROR(sql.RunScript("DROP TABLE loose, totals"));
   GRADUS_RETURN_IF_ERROR(sql.RunScript(failures == 0 ? "DROP TABLE heads, records, pieces" : R"(
       ALTER TABLE heads RENAME TO format1_heads;
@@ -208,10 +232,11 @@ absl::Status UpgradePostgres(const std::string& url) {
       SET LOCAL lock_timeout = 0;
       SET LOCAL statement_timeout = 0)"));
   if (const absl::Status converted = ConvertTables(*sql); !converted.ok()) {
-    return Refusal("PostgreSQL",
-                   "The upgrade needs room on the database's disk for a second copy of the "
-                   "sessions, and a user who owns the tables",
-                   converted);
+    return Refusal(
+        "PostgreSQL",
+        "The upgrade needs a user who owns the tables, no views on them, and room on the "
+        "database's disk for a second copy of the sessions",
+        converted);
   }
   spdlog::info("upgraded the store");
   return absl::OkStatus();

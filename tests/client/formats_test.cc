@@ -55,6 +55,16 @@ TEST(Datasets, ReadAsPeopleSaveThem) {
   }
 }
 
+TEST(Datasets, TitlesUnitsAndInchMarksAboveWholeNumbersAreSkipped) {
+  for (const std::string headings :
+       {"Survey results, 2020\n", "# made by x, y\n", "a,b,\n", "a,b,y\ncm,kg,\n", "a,b,y\ncm,kg\n",
+        "Pipes of 3\" bore\na,b,y\n", "w (\"),b,y\n"}) {
+    const Dataset dataset = Must(ParseDataset(headings + "0,2,3\"\n10,4,5\"\n20,6,3\"\n"));
+    EXPECT_EQ(dataset.features, (Eigen::MatrixXd{{0, 2}, {10, 4}, {20, 6}})) << headings;
+    EXPECT_THAT(dataset.classes, ::testing::ElementsAre("3\"", "5\"")) << headings;
+  }
+}
+
 TEST(Datasets, RowNamesFromRAreNotAFeature) {
   for (const char* text :
        {"\"a\" \"b\" \"y\"\n\"7\" 1.5 2 0\n\"2\" 3 4 1\n\"40\" 5 6 0\n",
@@ -84,7 +94,6 @@ TEST(Datasets, TableWithTwoReadingsIsRefused) {
            {"a,b,y\n1,5,2,5,0\n3,5,4,5,1\n", "commas could be decimal points"},
            {"1,5 no\n2,5 yes\n", "the comma or the space"},
            {"1,2,no\n3,4,\"yes\n5,6,no\n", "line 2: a quotation mark"},
-           {"1,2,no\n3,4,5\"\n5,6,7\"\n", "line 2: a quotation mark"},
            {years, "line 1 could be a header"}}) {
     EXPECT_TRUE(Refused(ParseDataset(text), kBadInput, words)) << text;
   }

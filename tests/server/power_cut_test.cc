@@ -76,7 +76,7 @@ class PowerCut : public ::testing::TestWithParam<Workload> {
     }
     disk.PowerOn(names_survive);
     Service recovered(folder_, {}, disk);
-    Must(recovered.store->Tidy());
+    Must(recovered.store->Sweep());
     Check(recovered, done);
     if (!reached) EXPECT_GT(recovered.SnapshotRevision("kept"), 0);
     return reached && !HasFailure();

@@ -222,6 +222,23 @@ TEST(DataFolder, IsRefusedWhileInUseOrIfNewer) {
       Refused(store::OpenSqlite(folder.path()), StatusCode::kFailedPrecondition, "newer release"));
 }
 
+TEST(DataFolder, SparesOfManySizesDoNotPileUp) {
+  constexpr size_t kRows = 100'000;
+  constexpr size_t kSnapshot = kRows * sizeof(double);
+  const TemporaryFolder folder;
+  Service service(folder);
+  Must(service.Create("a", {{.method = "gradient_descent", .row_size = 1000}}, kRows));
+  for (uint64_t step = 1; step <= 150; ++step) {
+    const core::Rows rows(10 + step * 37 % 80, 0);
+    Must(service.Step("a", step,
+                      {.gradient = V(std::vector<double>(1000 * rows.size())), .rows = rows}));
+    size_t bytes = 0;
+    for (const auto& file : std::filesystem::directory_iterator(folder.path() / "segments"))
+      bytes += file.file_size();
+    ASSERT_LT(bytes, 7 * kSnapshot) << step;
+  }
+}
+
 TEST(DataFolder, GrowsWithTheStateAndNotTheStepsAndShrinksOnDelete) {
   constexpr size_t kDimension = 200'000;
   constexpr size_t kState = 3 * kDimension * sizeof(double);

@@ -106,6 +106,20 @@ TEST_F(Sessions, DurableOnesLeaveMemoryWhenItIsShortAndEphemeralOnesStay) {
   }
 }
 
+TEST(Eviction, RefusesNoOneWhileAnIdleSessionCanLeave) {
+  // Eleven sessions fit, and at most four are busy.
+  const TemporaryFolder folder;
+  Service service(folder, {.memory_bytes = 700'000});
+  for (int i = 0; i < 40; ++i) Must(service.Create(std::to_string(i), {{"adam"}}, 1000));
+  std::vector<std::jthread> clients(4);
+  for (int client = 0; client < 4; ++client) {
+    clients[client] = std::jthread([&, client] {
+      for (int i = 0; i < 500; ++i)
+        ASSERT_EQ(service.Read(std::to_string(10 * client + i % 10)).status(), absl::OkStatus());
+    });
+  }
+}
+
 TEST_F(Sessions, LimitsRefuseByNameAndHoldNothing) {
   EXPECT_TRUE(Refused(service_.Create("a", {{"adam"}}, 100'001), StatusCode::kResourceExhausted,
                       "--max-dimension"));

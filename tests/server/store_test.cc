@@ -64,7 +64,7 @@ TEST_F(EveryStore, RecordsOfAnySizeComeBackAfterReopening) {
   Must(Create(At("a", 0), Holding(1, 400'000)));
   Must(Append({To("a", 1, 2)}));
   Reopen();
-  Must(store_->Tidy());
+  Must(store_->Sweep());
   EXPECT_EQ(Must(store_->ReadHead({.id = "a"})).revision, 1);
   EXPECT_EQ(Must(Held("a", RecordKind::kSnapshot, 0)), V(std::vector<double>(400'000, 1)));
   EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 1)), V({2}));

@@ -154,8 +154,9 @@ def _about(scenario):
 
 def _assert_same(actual, expected, path=""):
     if "/diagnosis/" in path and isinstance(actual, float) and isinstance(expected, float):
-        # It comes from an eigenvalue solver, whose last bits depend on the version of Eigen.
-        assert math.isclose(actual, expected, rel_tol=1e-6), f"{path} is {actual}, not {expected}"
+        # It comes from an eigenvalue solver, on nearly parallel steps. Eigen 3.4 and 5 differ there
+        # from the sixth figure on, and advice is given to three.
+        assert math.isclose(actual, expected, rel_tol=1e-4), f"{path} is {actual}, not {expected}"
     elif isinstance(expected, dict) and isinstance(actual, dict):
         for name in sorted(expected.keys() | actual.keys()):
             _assert_same(actual.get(name), expected.get(name), f"{path}/{name}")

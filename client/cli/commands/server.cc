@@ -30,10 +30,13 @@ Action Methods(CLI::App& /*command*/) {
       PrintJson(info);
       return absl::OkStatus();
     }
+    // A server of release 0.1 reports none.
+    const bool has_capabilities =
+        std::ranges::any_of(info.methods(), &v1::MethodInfo::element_wise);
     Table rows;
     for (const v1::MethodInfo& method : info.methods()) {
       rows.push_back({method.name(), method.summary()});
-      rows.push_back({"", DescribeCapabilities(method)});
+      if (has_capabilities) rows.push_back({"", DescribeCapabilities(method)});
       for (const auto& row : method.hyperparameters()) {
         std::string value =
             row.has_default_value() ? fmt::format("{}", row.default_value()) : "automatic";

@@ -10,6 +10,24 @@
 namespace gradus::cli {
 namespace {
 
+// A quotation mark in the middle of a cell, such as an inch mark, is text. The tokenizer would take
+// it for the start of a quotation, so this character stands in for it meanwhile.
+constexpr char kPlainQuote = '\x01';
+
+// Replaces such marks in one line, and follows whether a quotation is open.
+std::string HidePlainQuotes(std::string line, bool& in_quotes) {
+  constexpr std::string_view kBeforeQuotation = ",;|\t \"";
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] != '"') continue;
+    if (in_quotes || i == 0 || kBeforeQuotation.find(line[i - 1]) != std::string_view::npos) {
+      in_quotes = !in_quotes;
+    } else {
+      line[i] = kPlainQuote;
+    }
+  }
+  return line;
+}
+
 std::vector<std::string> SplitRecord(const std::string& text, char separator) {
   // CSV has no escape character, so a backslash is ordinary text.
   const boost::escaped_list_separator<char> syntax(
@@ -17,10 +35,17 @@ std::vector<std::string> SplitRecord(const std::string& text, char separator) {
   std::vector<std::string> cells;
   for (std::string cell : boost::tokenizer<boost::escaped_list_separator<char>>(text, syntax)) {
     absl::StripAsciiWhitespace(&cell);
+    std::ranges::replace(cell, kPlainQuote, '"');
     if (separator != ' ' || !cell.empty()) cells.push_back(std::move(cell));
   }
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
   return cells;
+}
+
+// Gives the count of the cells up to the last that is not empty.
+size_t CountFilled(const std::vector<std::string>& cells) {
+  size_t count = cells.size();
+  while (count > 0 && cells[count - 1].empty()) --count;
+  return count;
 }
 
 }  // namespace
@@ -31,11 +56,10 @@ absl::StatusOr<std::vector<CsvRecord>> SplitRecords(std::string_view text) {
   bool in_quotes = false;
   for (size_t i = 0; i < lines.size(); ++i) {
     if (in_quotes) {
-      records.back().text += '\n' + lines[i];
+      records.back().text += '\n' + HidePlainQuotes(lines[i], in_quotes);
     } else if (!absl::StripAsciiWhitespace(lines[i]).empty()) {
-      records.push_back({.line = i + 1, .text = lines[i]});
+      records.push_back({.line = i + 1, .text = HidePlainQuotes(lines[i], in_quotes)});
     }
-    if (std::ranges::count(lines[i], '"') % 2 == 1) in_quotes = !in_quotes;
   }
   if (!in_quotes) return records;
   return core::Error(core::kBadRequest, "line {}: a quotation mark is never closed",
@@ -46,7 +70,11 @@ std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separ
   std::vector<CsvRow> rows;
   for (const auto& [line, text] : records) {
     std::vector<std::string> cells = SplitRecord(text, separator);
-    if (!cells.empty()) rows.push_back({line, std::move(cells), text.starts_with('"')});
+    const size_t width = cells.size();
+    cells.resize(CountFilled(cells));
+    if (cells.empty()) continue;
+    rows.push_back({line, std::move(cells), width, text.starts_with('"'),
+                    text.find(", ") != std::string::npos});
   }
   return rows;
 }
@@ -56,7 +84,7 @@ bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator) {
   size_t filled = 0;
   size_t split = 0;
   for (size_t i = 0; i < records.size() && filled < kSample; ++i) {
-    const size_t cells = SplitRecord(records[i].text, separator).size();
+    const size_t cells = CountFilled(SplitRecord(records[i].text, separator));
     filled += cells > 0 ? 1 : 0;
     split += cells > 1 ? 1 : 0;
   }

@@ -18,7 +18,9 @@ struct CsvRecord {
 struct CsvRow {
   size_t line;
   std::vector<std::string> cells;  // They are unquoted and trimmed, and the last is not empty.
+  size_t width = 0;                // It counts the empty cells at the end too.
   bool starts_with_quote = false;
+  bool has_space_after_comma = false;
 };
 
 // Gives the records that are not blank. A quotation mark that is never closed is an error.

@@ -142,12 +142,15 @@ absl::StatusOr<size_t> FindFirstFeature(const CsvRow* header, Rows rows, char se
   if (header == nullptr) return first;
   const size_t names = header->cells.size();
   if (names == width) return first + (header->cells[first].empty() ? 1 : 0);
-  if (names < 2 || names > width) return first;
+  // A title has the commas of a sentence, and a header may leave its last names empty.
+  const bool is_title = names < 2 || names > width || header->cells[0].starts_with('#') ||
+                        (header->has_space_after_comma && !rows[0].has_space_after_comma);
+  if (is_title || header->width == rows[0].width) return first;
   if (names + 1 == width) {
     GRADUS_ASSIGN_OR_RETURN(const bool has_row_names, HasRowNames(*header, rows));
     if (has_row_names) return 1;
   }
-  if (separator == ',' && std::ranges::all_of(rows, [](const CsvRow& row) {
+  if (separator == ',' && 2 * names >= width && std::ranges::all_of(rows, [](const CsvRow& row) {
         return std::ranges::all_of(AllButLabel(row), IsWholeNumber);
       })) {
     return core::Error(
@@ -250,8 +253,15 @@ absl::StatusOr<Dataset> ReadTable(const std::vector<CsvRecord>& records, char se
   const std::vector<CsvRow> all = SplitCells(records, separator);
   Rows rows = all;
   const CsvRow* header = nullptr;
-  for (; !rows.empty() && IsHeading(rows[0], all.back()); rows = rows.subspan(1))
-    header = rows.data();
+  // The header is the last heading, unless one above it names every column, as above a row of
+  // units.
+  for (; !rows.empty() && IsHeading(rows[0], all.back()); rows = rows.subspan(1)) {
+    const auto is_full = [&](const CsvRow& row) {
+      return row.cells.size() == all.back().cells.size();
+    };
+    if (header == nullptr || !is_full(*header) || is_full(rows[0]) || header->has_space_after_comma)
+      header = rows.data();
+  }
   if (rows.empty())
     return core::Error(core::kBadRequest, "it has no rows of numbers followed by a label");
   GRADUS_RETURN_IF_ERROR(CheckWidths(rows));

@@ -33,7 +33,8 @@ class NonlinearCg final : public Direction {
   Proposal Next(const Move& move, const Box& /*box*/, DirectionMemory& /*memory*/) const override {
     const Vector& g = move.to.gradient;
     Vector d = Plus(Scaled(-1, g), beta_(g, move.from.gradient), move.direction);
-    if (!(Dot(g, d) < 0)) d = Scaled(-1, g);  // It would climb: restart.
+    // A direction that does not lead downhill is replaced by that of steepest descent.
+    if (!(Dot(g, d) < 0)) d = Scaled(-1, g);
     const double slope = Dot(g, d);
 
     // Two guesses at the step: that the curvature is that of the last search, and that the value

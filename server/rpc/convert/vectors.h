@@ -29,7 +29,7 @@ class VectorAssembler {
   void ExpectAll() { expect_all_ = true; }
 
   absl::Status Add(const v1::Vector& chunk);
-  // The same, with `raw` in place of the chunk's own.
+  // Adds a chunk whose raw bytes are held apart from its message, in `raw`.
   absl::Status Add(const v1::Vector& chunk, std::span<const std::string_view> raw);
   bool wants_more() const { return more_; }
   size_t bytes() const { return storage_.bytes().size(); }

@@ -15,28 +15,33 @@ class ExportUpload {
  public:
   explicit ExportUpload(session::SessionTable& sessions) : memory_(sessions.transfers()) {}
 
-  absl::Status Add(std::string piece) {
-    constexpr size_t kBytesPerPiece =
-        64;  // Even a piece of one byte takes a string and an allocation.
-    if (piece.empty()) return absl::OkStatus();
+  absl::Status Add(std::string_view piece) {
     // A file that is no export at all is refused at its first bytes.
     if (signature_.size() < format::kSignatureBytes) {
       signature_ += piece.substr(0, format::kSignatureBytes);
       if (signature_.size() >= format::kSignatureBytes)
         GRADUS_RETURN_IF_ERROR(format::CheckSignature(signature_).status());
     }
-    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += kBytesPerPiece + piece.size()));
-    pieces_.push_back(std::move(piece));
+    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += piece.size()));
+    // malloc maps a block of this size by itself, so it takes memory only as it is filled, and
+    // gives it back to the system as soon as it has been read.
+    constexpr size_t kBlockBytes = size_t{32} << 20;
+    while (!piece.empty()) {
+      if (blocks_.empty() || blocks_.back().size() == kBlockBytes)
+        blocks_.emplace_back().reserve(kBlockBytes);
+      const std::string_view taken = piece.substr(0, kBlockBytes - blocks_.back().size());
+      blocks_.back() += taken;
+      piece.remove_prefix(taken.size());
+    }
     return absl::OkStatus();
   }
 
-  // Each piece is freed once it has been read.
   core::ByteSource Source() {
     return core::FromPieces([this]() -> absl::StatusOr<std::string> {
-      if (pieces_.empty()) return "";
-      std::string piece = std::move(pieces_.front());
-      pieces_.pop_front();
-      return piece;
+      if (blocks_.empty()) return "";
+      std::string block = std::move(blocks_.front());
+      blocks_.pop_front();
+      return block;
     });
   }
 
@@ -44,7 +49,7 @@ class ExportUpload {
   session::MemoryBudget::Share memory_;
   size_t bytes_ = 0;
   std::string signature_;
-  std::deque<std::string> pieces_;
+  std::deque<std::string> blocks_;
 };
 
 }  // namespace
@@ -106,7 +111,7 @@ Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionRespons
     } else if (!message.session_id().empty() && message.session_id() != name.id) {
       co_return core::Error(core::kBadRequest, "only the first message may name the session");
     }
-    GRADUS_CO_RETURN_IF_ERROR(upload.Add(std::move(*message.mutable_data())));
+    GRADUS_CO_RETURN_IF_ERROR(upload.Add(message.data()));
   }
   GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());
   const core::ByteSource source = upload.Source();

@@ -91,7 +91,8 @@ void Refuse(const Call& call, const absl::Status& status, v1::BatchStepResponse:
 Handled GatherBatch(const Call& call, const v1::BatchStepRequest& request,
                     v1::BatchStepResponse& response, std::vector<AcceptedStep>& accepted,
                     std::vector<session::Batch::Item>& items) {
-  constexpr size_t kBytesPerResult = kLongestMessage + 128;  // Any step could end in an error.
+  // Every result needs room for an error message, since any step could be refused.
+  constexpr size_t kBytesPerResult = kLongestMessage + 128;
   size_t reply_bytes = 0;
   for (int i = 0; i < request.steps_size() && reply_bytes <= kReplyRoom; ++i) {
     v1::BatchStepResponse::Result& result = *response.add_results();

@@ -18,8 +18,8 @@ struct Address {
   std::string ToString() const { return port ? fmt::format("{}:{}", host, *port) : host; }
 };
 
-// From HOST:PORT or unix:PATH. Refuses one that is in use, and unless `public_allowed`, one that
-// other machines could reach.
+// Parses HOST:PORT or unix:PATH. It refuses an address that is in use, and unless `public_allowed`,
+// one that other machines could reach.
 absl::StatusOr<Address> ClaimAddress(const std::string& text, bool public_allowed);
 
 }  // namespace gradus::rpc

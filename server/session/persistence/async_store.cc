@@ -3,13 +3,22 @@
 #include <vector>
 
 namespace gradus::session {
+namespace {
+
+size_t SizeOf(store::Transaction transaction) {
+  size_t total = 0;
+  for (const store::Revision& revision : transaction) total += revision.record.size();
+  return total;
+}
+
+}  // namespace
 
 async::Task<absl::Status> AsyncStore::Commit(store::Transaction transaction) {
   const async::Clock::time_point began = async::Clock::now();
   absl::Status status;
   if (shared()) {
     // PostgreSQL groups the commits of its connections by itself.
-    co_await scheduler_.io.Enter();
+    co_await scheduler_.IoFor(SizeOf(transaction));
     status = store_.Commit(transaction);
   } else {
     status = co_await CommitInGroup(transaction);
@@ -19,7 +28,7 @@ async::Task<absl::Status> AsyncStore::Commit(store::Transaction transaction) {
 }
 
 async::Task<absl::Status> AsyncStore::CommitInGroup(store::Transaction transaction) {
-  if (store::Store::HasLargePayload(transaction)) co_await scheduler_.io.Enter();
+  if (store::Store::HasLargePayload(transaction)) co_await scheduler_.IoFor(SizeOf(transaction));
   GRADUS_CO_RETURN_IF_ERROR(store_.Prepare(transaction));
   Waiter self{{}, *this, transaction};
   co_await self;
@@ -76,7 +85,7 @@ async::Task<absl::Status> AsyncStore::RunSnapshot(size_t bytes,
   if (held->Reserve(bytes).ok()) {
     background_.Spawn(RunInBackground(std::move(held), std::move(write_snapshot)));
   } else {
-    co_await scheduler_.io.Enter();
+    co_await scheduler_.IoFor(bytes);
     std::exchange(write_snapshot, nullptr)();
   }
   co_return absl::OkStatus();

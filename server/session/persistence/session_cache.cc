@@ -36,7 +36,7 @@ async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_hea
 
 async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
   // However this ends, the reserved memory is then what the session really takes.
-  const absl::Cleanup account = [this] { memory_.Set(loaded_ ? state().footprint() : 0); };
+  const absl::Cleanup account = [this] { CountMemory(); };
   absl::Status fault;
   std::optional<std::pair<uint64_t, uint64_t>> tried;
   do {
@@ -58,7 +58,7 @@ async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
     fault = summary.status();
     if (!summary.ok()) break;
     GRADUS_CO_RETURN_IF_ERROR(co_await memory_.ReserveOrEvict(summary->footprint()));
-    co_await store_.scheduler().io.Enter();
+    co_await store_.scheduler().IoFor(summary->footprint());
     fault = CatchUpWith(*head);
     if (fault.ok()) co_return fault;
   } while (absl::IsDataLoss(fault));
@@ -76,6 +76,7 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
       loaded && loaded->state.uid() == head.uid && loaded->state.revision() < head.revision;
   if (!is_behind || !loaded->log.Replay(store, head, loaded->state).ok()) {
     loaded.reset();
+    snapshot_size_ = {};
     SessionLog log;
     GRADUS_ASSIGN_OR_RETURN(SessionState state, log.ReadSnapshot(store, head));
     GRADUS_RETURN_IF_ERROR(log.Replay(store, head, state));
@@ -85,10 +86,15 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   return absl::OkStatus();
 }
 
+void SessionCache::Unload() noexcept {
+  snapshot_size_ = {};
+  Replace(nullptr);
+}
+
 void SessionCache::Replace(std::unique_ptr<Loaded> loaded) noexcept {
   loaded_ = std::move(loaded);
   commit_unknown_ = false;
-  memory_.Set(loaded_ ? state().footprint() : 0);
+  CountMemory();
   if (loaded_) {
     residence_ = state().policy().ephemeral ? Residence::kEphemeral : Residence::kDurable;
   } else {

@@ -37,7 +37,9 @@ class SessionCache {
 
   // Makes sure of the memory for a session that is about to be created, or to grow.
   async::Task<absl::Status> Reserve(size_t bytes) { return memory_.ReserveOrEvict(bytes); }
-  void Unload() noexcept { Replace(nullptr); }
+  // Gives back whatever was reserved and is not in use.
+  void CountMemory() noexcept { memory_.Set(loaded_ ? state().footprint() : 0); }
+  void Unload() noexcept;
 
   // It does not load the session, so one that is damaged or too large for memory can still be
   // deleted.
@@ -47,8 +49,6 @@ class SessionCache {
   // Begins a snapshot if the log is long and none is under way. A failure loses nothing, so it is
   // only logged.
   async::Task<absl::Status> SnapshotIfDue();
-  // Whether a snapshot may still share the state's vectors.
-  bool is_snapshot_under_way() const;
 
   // Any thread may call these at any time.
   AsyncStore& store() const { return store_; }
@@ -65,6 +65,7 @@ class SessionCache {
   };
 
   async::Task<absl::Status> Load(std::string_view uid);
+  bool is_snapshot_under_way() const;
   absl::Status CatchUpWith(const store::Head& head);
   absl::Status CheckUid(std::string_view actual, std::string_view asked) const;
   void Replace(std::unique_ptr<Loaded> loaded) noexcept;

@@ -29,8 +29,11 @@ Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Ve
   others.clear_data_type();
   others.clear_stop();
   // A setting that is unset has no term.
-  for (const auto* field : format::SetFields(others))
-    terms_.push_back({std::string(field->name()), format::DescribeSetting(others, field), false});
+  const auto given = format::SetFields(ToProtoWithoutBounds(asked.spec, asked.policy));
+  for (const auto* field : format::SetFields(others)) {
+    terms_.push_back({std::string(field->name()), format::DescribeSetting(others, field),
+                      std::ranges::count(given, field) == 0});
+  }
 
   const auto& [lower, upper] = resolved.bounds;
   if (!lower.empty()) terms_.push_back({"bounds.lower", InBrief(lower), false});

@@ -23,7 +23,8 @@ absl::Status Round::Join(const SessionState& state, const Contribution& contribu
   // A mean is no larger than its largest part, so what passes here cannot spoil the round.
   GRADUS_RETURN_IF_ERROR(state.run().Tell(evaluation).status());
   if (!empty() && !CanBeAveraged(evaluation, members_.begin()->second.part.evaluation)) {
-    // A first worker whose mistake keeps all the others out must be able to take it back.
+    // If the only worker so far sends other settings, they replace its first ones. Otherwise a
+    // mistake in those would keep all the other workers out.
     if (members_.size() > 1 || !Has(receipt.worker)) {
       return core::Error(core::kBadRequest,
                          "worker {} differs from worker {} in its learning rates or in whether it "

@@ -123,7 +123,7 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
     }
     const std::unique_ptr<PGresult, void (*)(PGresult*)> result(PQgetResult(connection_), PQclear);
     if (!result) return status;
-    if (PQresultStatus(result.get()) == PGRES_FATAL_ERROR) status.Update(Failure());
+    if (PQresultStatus(result.get()) == PGRES_FATAL_ERROR) status.Update(Failure(result.get()));
     changed_ = std::strtoull(PQcmdTuples(result.get()), nullptr, 10) > 0;
     for (int row = 0; row < PQntuples(result.get()); ++row) visit(PostgresRow(result.get(), row));
   }
@@ -131,9 +131,14 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
 
 bool Postgres::reusable() const { return PQtransactionStatus(connection_) == PQTRANS_IDLE; }
 
-absl::Status Postgres::Failure() const {
+absl::Status Postgres::Failure(const pg_result* result) const {
+  // These two codes are data_corrupted and index_corrupted.
+  const char* code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+  const bool damaged =
+      code != nullptr && (std::string_view(code) == "XX001" || std::string_view(code) == "XX002");
   const std::string message = PQerrorMessage(connection_);
-  return core::Error(kStoreFailed, "the store failed: {}", message.substr(0, message.find('\n')));
+  return core::Error(damaged ? core::kDamaged : kStoreFailed, "the store failed: {}",
+                     message.substr(0, message.find('\n')));
 }
 
 }  // namespace gradus::store

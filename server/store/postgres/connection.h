@@ -6,6 +6,7 @@
 #include "gradus/server/store/database.h"
 
 struct pg_conn;
+struct pg_result;
 
 namespace gradus::store {
 
@@ -28,7 +29,7 @@ class Postgres final : public Sql {
  private:
   explicit Postgres(pg_conn* connection) : connection_(connection) {}
   absl::Status Await(bool sent, Visitor visit);
-  absl::Status Failure() const;
+  absl::Status Failure(const pg_result* result = nullptr) const;
 
   pg_conn* const connection_;
   bool changed_ = false;

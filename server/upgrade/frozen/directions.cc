@@ -33,13 +33,13 @@ class Lbfgs final : public Direction {
  public:
   explicit Lbfgs(double memory) : memory_(memory) {}
 
-  double flatness() const override { return 0.9; }
+  double wolfe_c2() const override { return 0.9; }
 
-  Proposal Next(const Move& move, const Box& box, Draft& draft) const override {
-    Learn(move, draft);
+  Proposal Next(const Move& move, const Box& box, NextState& next_state) const override {
+    Learn(move, next_state);
     const Vector& x = move.to.point;
     const Vector& g = move.to.gradient;
-    double gamma = draft.scalar("gamma");
+    double gamma = next_state.scalar("gamma");
     if (gamma == 0) gamma = move.step * std::sqrt(Dot(move.direction, move.direction) / Dot(g, g));
 
     std::vector<size_t> held;
@@ -48,50 +48,50 @@ class Lbfgs final : public Direction {
       if (g[i] > 0 ? reached <= box.lower[i] : g[i] < 0 && reached >= box.upper[i])
         held.push_back(i);
     }
-    Vector d = TwoLoops(Pairs(draft, held), held, g, gamma);
+    Vector d = TwoLoops(Pairs(next_state, held), held, g, gamma);
     for (const size_t i : held)
       d.mutable_values<double>()[i] = (g[i] > 0 ? box.lower[i] : box.upper[i]) - x[i];
     return {d, 1};
   }
 
-  void Forget(Draft& draft) const override {
-    KeepNewest(0, draft);
-    draft.Set("gamma", 0);
+  void Forget(NextState& next_state) const override {
+    KeepNewest(0, next_state);
+    next_state.Set("gamma", 0);
   }
 
  private:
-  void Learn(const Move& move, Draft& draft) const {
+  void Learn(const Move& move, NextState& next_state) const {
     const DataType type = move.to.point.type();
     const Vector s = Plus(move.to.point, -1, move.from.point).As(type);
     const Vector y = Plus(move.to.gradient, -1, move.from.gradient).As(type);
     const double sy = Dot(s, y);
     const double yy = Dot(y, y);
     if (IsSafe(sy, Dot(s, s), yy)) {
-      const double number = draft.scalar(kNextPair);
-      draft.Set(PairName('s', number), s);
-      draft.Set(PairName('y', number), y);
-      draft.Set(kNextPair, number + 1);
-      draft.Set("gamma", sy / yy);
+      const double number = next_state.scalar(kNextPair);
+      next_state.Set(PairName('s', number), s);
+      next_state.Set(PairName('y', number), y);
+      next_state.Set(kNextPair, number + 1);
+      next_state.Set("gamma", sy / yy);
     }
-    KeepNewest(memory_, draft);
+    KeepNewest(memory_, next_state);
   }
 
-  static void KeepNewest(double count, Draft& draft) {
-    while (draft.scalar(kNextPair) - draft.scalar(kFirstPair) > count) {
-      const double oldest = draft.scalar(kFirstPair);
-      draft.Set(PairName('s', oldest), Vector());
-      draft.Set(PairName('y', oldest), Vector());
-      draft.Set(kFirstPair, oldest + 1);
+  static void KeepNewest(double count, NextState& next_state) {
+    while (next_state.scalar(kNextPair) - next_state.scalar(kFirstPair) > count) {
+      const double oldest = next_state.scalar(kFirstPair);
+      next_state.Set(PairName('s', oldest), Vector());
+      next_state.Set(PairName('y', oldest), Vector());
+      next_state.Set(kFirstPair, oldest + 1);
     }
   }
 
-  static std::vector<Pair> Pairs(const Draft& draft, const std::vector<size_t>& held) {
+  static std::vector<Pair> Pairs(const NextState& next_state, const std::vector<size_t>& held) {
     std::vector<Pair> pairs;
-    const double next = draft.scalar(kNextPair);
-    const int count = static_cast<int>(next - draft.scalar(kFirstPair));
+    const double next = next_state.scalar(kNextPair);
+    const int count = static_cast<int>(next - next_state.scalar(kFirstPair));
     for (int age = 1; age <= count; ++age) {
-      const Vector s = draft.vector(PairName('s', next - age));
-      const Vector y = draft.vector(PairName('y', next - age));
+      const Vector s = next_state.vector(PairName('s', next - age));
+      const Vector y = next_state.vector(PairName('y', next - age));
       const Vector free_y = held.empty() ? y : Without(held, Scaled(1, y));
       const double sy = Dot(s, free_y);
       const double yy = held.empty() && age > 1 ? 0 : Dot(free_y, free_y);
@@ -134,9 +134,9 @@ class NonlinearCg final : public Direction {
  public:
   explicit NonlinearCg(Beta beta) : beta_(beta) {}
 
-  double flatness() const override { return 0.4; }
+  double wolfe_c2() const override { return 0.4; }
 
-  Proposal Next(const Move& move, const Box& /*box*/, Draft& /*draft*/) const override {
+  Proposal Next(const Move& move, const Box& /*box*/, NextState& /*next_state*/) const override {
     const Vector& g = move.to.gradient;
     Vector d = Plus(Scaled(-1, g), beta_(g, move.from.gradient), move.direction);
     if (!(Dot(g, d) < 0)) d = Scaled(-1, g);
@@ -155,11 +155,11 @@ class NonlinearCg final : public Direction {
 
 class SteepestDescent final : public Direction {
  public:
-  double flatness() const override { return 1e-9; }
+  double wolfe_c2() const override { return 1e-9; }
 
-  Proposal Next(const Move& move, const Box& /*box*/, Draft& draft) const override {
-    const double before_last = draft.scalar("last_step");
-    draft.Set("last_step", move.step);
+  Proposal Next(const Move& move, const Box& /*box*/, NextState& next_state) const override {
+    const double before_last = next_state.scalar("last_step");
+    next_state.Set("last_step", move.step);
     return {Scaled(-1, move.to.gradient), before_last > 0 ? before_last : move.step};
   }
 };

@@ -28,11 +28,11 @@ class Direction {
  public:
   virtual ~Direction() = default;
 
-  virtual double flatness() const = 0;
+  virtual double wolfe_c2() const = 0;
 
-  virtual Proposal Next(const Move& move, const Box& box, Draft& draft) const = 0;
+  virtual Proposal Next(const Move& move, const Box& box, NextState& next_state) const = 0;
 
-  virtual void Forget(Draft& /*draft*/) const {}
+  virtual void Forget(NextState& /*next_state*/) const {}
 };
 
 std::unique_ptr<Direction> DirectionOf(const Spec& spec);

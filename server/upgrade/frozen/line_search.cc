@@ -58,7 +58,7 @@ double Wall(const Ray& ray, size_t i) {
 
 void LineSearch::Numbers(auto& self, auto visit) {
   visit("first_slope", self.terms_.slope);
-  visit("flatness", self.terms_.flatness);
+  visit("flatness", self.terms_.wolfe_c2);
   visit("max_step", self.terms_.max_step);
   visit("noise", self.terms_.noise);
   visit("low_step", self.low_.step);
@@ -100,7 +100,7 @@ LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_e
     step_ = Interpolate();
     return Verdict::kHigher;
   }
-  if (good_enough || std::abs(slope) <= terms_.flatness * -terms_.slope ||
+  if (good_enough || std::abs(slope) <= terms_.wolfe_c2 * -terms_.slope ||
       (slope < 0 && step_ >= terms_.max_step)) {
     return Verdict::kAccept;
   }

@@ -15,7 +15,7 @@ class LineSearch {
  public:
   struct Terms {
     double slope;
-    double flatness;
+    double wolfe_c2;
     double max_step;
     double noise;
   };

@@ -13,7 +13,7 @@ constexpr std::string_view kValue = "value";
 constexpr std::string_view kNorm = "norm";
 
 constexpr std::string_view kSearching = "searching";
-constexpr std::string_view kHeading = "direction";
+constexpr std::string_view kDirection = "direction";
 constexpr std::string_view kOutdated = "outdated";
 constexpr std::string_view kLowPoint = "low_point";
 constexpr std::string_view kLowGradient = "low_gradient";
@@ -58,88 +58,92 @@ std::string Explain(StallCause cause, double norm) {
       norm);
 }
 
-void NoteGain(Draft& draft) {
-  draft.Set(kLastGain, static_cast<double>(draft.change.progress.iterations));
+void NoteGain(NextState& next_state) {
+  next_state.Set(kLastGain, static_cast<double>(next_state.change.progress.iterations));
 }
 
-void Report(std::string_view value, std::string_view norm, Draft& draft) {
-  draft.change.progress.value = draft.scalar(value);
-  draft.change.progress.gradient_norm = draft.scalar(norm);
+void Report(std::string_view value, std::string_view norm, NextState& next_state) {
+  next_state.change.progress.value = next_state.scalar(value);
+  next_state.change.progress.gradient_norm = next_state.scalar(norm);
 }
 
-void NoteSeen(const Move::End& trial, double norm, Draft& draft) {
-  if (trial.value < draft.scalar(kBestValue)) NoteGain(draft);
-  if (std::pair(trial.value, norm) >= std::pair(draft.scalar(kBestValue), draft.scalar(kBestNorm)))
+void NoteSeen(const Move::End& trial, double norm, NextState& next_state) {
+  if (trial.value < next_state.scalar(kBestValue)) NoteGain(next_state);
+  if (std::pair(trial.value, norm) >=
+      std::pair(next_state.scalar(kBestValue), next_state.scalar(kBestNorm)))
     return;
-  draft.Set(kBest, trial.point);
-  draft.Set(kBestValue, trial.value);
-  draft.Set(kBestNorm, norm);
+  next_state.Set(kBest, trial.point);
+  next_state.Set(kBestValue, trial.value);
+  next_state.Set(kBestNorm, norm);
 }
 
-void Settle(const Move::End& end, double norm, Draft& draft) {
-  draft.Set(kIterate, end.point);
-  draft.Set(kGradient, end.gradient);
-  draft.Set(kValue, end.value);
-  draft.Set(kNorm, norm);
-  NoteAccepted(draft.change, end.value, norm);
-  if (norm < draft.scalar(kLeastNorm)) {
-    draft.Set(kLeastNorm, norm);
-    NoteGain(draft);
+void SetIterate(const Move::End& end, double norm, NextState& next_state) {
+  next_state.Set(kIterate, end.point);
+  next_state.Set(kGradient, end.gradient);
+  next_state.Set(kValue, end.value);
+  next_state.Set(kNorm, norm);
+  NoteAccepted(next_state.change, end.value, norm);
+  if (norm < next_state.scalar(kLeastNorm)) {
+    next_state.Set(kLeastNorm, norm);
+    NoteGain(next_state);
   }
 }
 
-void ForgetBest(Draft& draft) {
-  draft.Set(kBest, draft.vector(kIterate));
-  draft.Set(kBestValue, draft.scalar(kValue));
-  draft.Set(kBestNorm, draft.scalar(kNorm));
-  draft.Set(kLeastNorm, draft.scalar(kNorm));
-  NoteGain(draft);
+void ForgetBest(NextState& next_state) {
+  next_state.Set(kBest, next_state.vector(kIterate));
+  next_state.Set(kBestValue, next_state.scalar(kValue));
+  next_state.Set(kBestNorm, next_state.scalar(kNorm));
+  next_state.Set(kLeastNorm, next_state.scalar(kNorm));
+  NoteGain(next_state);
 }
 
-bool IsIdle(const Draft& draft) {
-  const double last_gain = draft.scalar(kLastGain);
-  return static_cast<double>(draft.change.progress.iterations) - last_gain > 20 + last_gain / 4;
+bool IsIdle(const NextState& next_state) {
+  const double last_gain = next_state.scalar(kLastGain);
+  return static_cast<double>(next_state.change.progress.iterations) - last_gain >
+         20 + last_gain / 4;
 }
 
-void StartAgainAt(const Vector& point, Draft& draft) {
-  for (const std::string_view name : {kPoint, kIterate, kBest}) draft.Set(name, point);
-  draft.Set(kValue, draft.change.progress.value.value_or(0));
-  draft.Set(kNorm, draft.change.progress.gradient_norm.value_or(0));
-  ForgetBest(draft);
-  draft.Set(kSearching, 0);
-  draft.Set(kFailures, 0);
-  ForgetValue(draft.change);
+void StartAgainAt(const Vector& point, NextState& next_state) {
+  for (const std::string_view name : {kPoint, kIterate, kBest}) next_state.Set(name, point);
+  next_state.Set(kValue, next_state.change.progress.value.value_or(0));
+  next_state.Set(kNorm, next_state.change.progress.gradient_norm.value_or(0));
+  ForgetBest(next_state);
+  next_state.Set(kSearching, 0);
+  next_state.Set(kFailures, 0);
+  ForgetValue(next_state.change);
 }
 
-void Stall(StallCause cause, Draft& draft) {
-  if (cause == StallCause::kNoDescent && draft.scalar(kBestNorm) < 1e-6 * draft.scalar(kFirstNorm))
+void Stall(StallCause cause, NextState& next_state) {
+  if (cause == StallCause::kNoDescent &&
+      next_state.scalar(kBestNorm) < 1e-6 * next_state.scalar(kFirstNorm))
     cause = StallCause::kRounding;
-  draft.change.progress.state = RunState::kStalled;
-  draft.change.progress.stop_reason = Explain(cause, draft.scalar(kBestNorm));
+  next_state.change.progress.state = RunState::kStalled;
+  next_state.change.progress.stop_reason = Explain(cause, next_state.scalar(kBestNorm));
 }
 
-void JudgeSearch(const StopRules& rules, Draft& draft) {
-  Progress& progress = draft.change.progress;
+void EndStep(const StopRules& rules, NextState& next_state) {
+  Progress& progress = next_state.change.progress;
   const Progress before = progress;
-  Judge(WithDefaultTolerance(rules, draft.change), draft.change);
+  ApplyStopRules(WithDefaultTolerance(rules, next_state.change), next_state.change);
   const bool converged = progress.state == RunState::kConverged;
   if (before.state == RunState::kStalled) {
     if (!converged) {
       progress = before;
-      Report(kBestValue, kBestNorm, draft);
+      Report(kBestValue, kBestNorm, next_state);
     }
-    StartAgainAt(draft.vector(converged ? kIterate : kBest), draft);
+    StartAgainAt(next_state.vector(converged ? kIterate : kBest), next_state);
   } else if (progress.state == RunState::kStepLimit) {
-    Report(kBestValue, kBestNorm, draft);
+    Report(kBestValue, kBestNorm, next_state);
   }
 }
 
-void Reopen(const StopRules& rules, bool norm_holds, Draft& draft) {
-  Report(kValue, kNorm, draft);
-  Judge(norm_holds ? WithDefaultTolerance(rules, draft.change)
-                   : StopRules{.max_steps = rules.max_steps},
-        draft.change);
-  if (draft.change.progress.state == RunState::kStepLimit) Report(kBestValue, kBestNorm, draft);
+void Reopen(const StopRules& rules, bool norm_holds, NextState& next_state) {
+  Report(kValue, kNorm, next_state);
+  ApplyStopRules(norm_holds ? WithDefaultTolerance(rules, next_state.change)
+                            : StopRules{.max_steps = rules.max_steps},
+                 next_state.change);
+  if (next_state.change.progress.state == RunState::kStepLimit)
+    Report(kBestValue, kBestNorm, next_state);
 }
 
 constexpr double kCoarseNoise = 1e-6;
@@ -150,11 +154,12 @@ class SearchDriver {
       : spec_(std::move(spec)), box_(std::move(box)), direction_(std::move(direction)) {}
 
   State Tell(const State& state, const Evaluation& evaluation) const {
-    Draft draft(state);
-    ++draft.change.progress.steps;
-    state.scalars[kSearching] != 0 ? TellTrial(evaluation, draft) : TellStart(evaluation, draft);
-    JudgeSearch(spec_.stop, draft);
-    return std::move(draft.change);
+    NextState next_state(state);
+    ++next_state.change.progress.steps;
+    state.scalars[kSearching] != 0 ? TellTrial(evaluation, next_state)
+                                   : TellStart(evaluation, next_state);
+    EndStep(spec_.stop, next_state);
+    return std::move(next_state.change);
   }
 
   Vector Solution(const State& state) const {
@@ -163,18 +168,18 @@ class SearchDriver {
         .vectors[ending == RunState::kRunning || ending == RunState::kConverged ? kIterate : kBest];
   }
 
-  State Adopt(const State& state, const Spec& before) const {
-    Draft draft(state);
+  State Update(const State& state, const Spec& before) const {
+    NextState next_state(state);
     const bool new_bounds = spec_.bounds != before.bounds;
     const bool new_limits = new_bounds || max_move() != before.hyperparameters["max_move"];
     if (state.progress.running()) {
-      if (new_limits && state.scalars[kSearching] != 0) draft.Set(kOutdated, 1);
-      if (new_bounds) ForgetBest(draft);
-      return std::move(draft.change);
+      if (new_limits && state.scalars[kSearching] != 0) next_state.Set(kOutdated, 1);
+      if (new_bounds) ForgetBest(next_state);
+      return std::move(next_state.change);
     }
-    if (new_limits) StartAgainAt(box_.Clamp(Solution(state)), draft);
-    Reopen(spec_.stop, /*norm_holds=*/!new_bounds, draft);
-    return std::move(draft.change);
+    if (new_limits) StartAgainAt(box_.Clamp(Solution(state)), next_state);
+    Reopen(spec_.stop, /*norm_holds=*/!new_bounds, next_state);
+    return std::move(next_state.change);
   }
 
  private:
@@ -184,130 +189,139 @@ class SearchDriver {
     return MaxAbs(ProjectGradient(box_, at.point, at.gradient));
   }
 
-  static Move::End Iterate(const Draft& draft) {
-    return {draft.vector(kIterate), draft.vector(kGradient), draft.scalar(kValue)};
+  static Move::End Iterate(const NextState& next_state) {
+    return {next_state.vector(kIterate), next_state.vector(kGradient), next_state.scalar(kValue)};
   }
 
-  void TellStart(const Evaluation& evaluation, Draft& draft) const {
-    const Move::End start{draft.vector(kPoint), evaluation.gradient, evaluation.value.value_or(0)};
-    NoteFirstNorm(draft.change, Norm(start));
-    Settle(start, Norm(start), draft);
-    ForgetBest(draft);
-    if (!BeginAfresh(draft)) Stall(StallCause::kNoDirection, draft);
+  void TellStart(const Evaluation& evaluation, NextState& next_state) const {
+    const Move::End start{next_state.vector(kPoint), evaluation.gradient,
+                          evaluation.value.value_or(0)};
+    NoteFirstNorm(next_state.change, Norm(start));
+    SetIterate(start, Norm(start), next_state);
+    ForgetBest(next_state);
+    if (!BeginAfresh(next_state)) Stall(StallCause::kNoDirection, next_state);
   }
 
-  void TellTrial(const Evaluation& evaluation, Draft& draft) const {
-    const Move::End trial{draft.vector(kPoint), evaluation.gradient,
+  void TellTrial(const Evaluation& evaluation, NextState& next_state) const {
+    const Move::End trial{next_state.vector(kPoint), evaluation.gradient,
                           evaluation.value.value_or(NAN)};
     const bool defined =
         !evaluation.failed && std::isfinite(trial.value) && !trial.gradient.FirstNonFinite();
     const double norm = defined ? Norm(trial) : kInfinity;
-    if (defined) NoteSeen(trial, norm, draft);
+    if (defined) NoteSeen(trial, norm, next_state);
 
-    LineSearch search(draft.change.scalars);
+    LineSearch search(next_state.change.scalars);
     const double step = search.step();
     const LineSearch::Verdict verdict =
-        defined ? search.Observe(trial.value - draft.scalar(kValue),
-                                 Dot(trial.gradient, draft.vector(kHeading)),
-                                 norm <= GradientTolerance(spec_.stop, draft.change))
+        defined ? search.Observe(trial.value - next_state.scalar(kValue),
+                                 Dot(trial.gradient, next_state.vector(kDirection)),
+                                 norm <= GradientTolerance(spec_.stop, next_state.change))
                 : search.Observe(NAN, NAN);
     if (verdict == LineSearch::Verdict::kLower) {
-      draft.Set(kLowPoint, trial.point);
-      draft.Set(kLowGradient, trial.gradient);
-      draft.Set(kLowValue, trial.value);
+      next_state.Set(kLowPoint, trial.point);
+      next_state.Set(kLowGradient, trial.gradient);
+      next_state.Set(kLowValue, trial.value);
     }
-    const bool outdated = draft.scalar(kOutdated) != 0;
+    const bool outdated = next_state.scalar(kOutdated) != 0;
     if (verdict == LineSearch::Verdict::kAccept ||
         (outdated && verdict == LineSearch::Verdict::kLower)) {
-      Accept(trial, step, draft);
+      Accept(trial, step, next_state);
     } else if (outdated) {
-      if (!Begin({draft.vector(kHeading), search.step()}, draft) && !BeginAfresh(draft))
-        Stall(StallCause::kNoDirection, draft);
-    } else if (search.exhausted() || !AskTrial(search, draft)) {
-      GiveUpSearch(search, draft);
+      if (!Begin({next_state.vector(kDirection), search.step()}, next_state) &&
+          !BeginAfresh(next_state))
+        Stall(StallCause::kNoDirection, next_state);
+    } else if (search.exhausted() || !AskTrial(search, next_state)) {
+      GiveUpSearch(search, next_state);
     }
   }
 
-  void Accept(const Move::End& end, double step, Draft& draft) const {
-    const Move move{
-        .from = Iterate(draft), .to = end, .direction = draft.vector(kHeading), .step = step};
-    ++draft.change.progress.iterations;
-    draft.change.progress.learning_rate = step;
-    draft.Set(kFailures, 0);
-    if (step >= LineSearch(draft.change.scalars).max_step()) ForgetValue(draft.change);
-    Settle(end, Norm(end), draft);
-    if (IsIdle(draft)) {
-      Stall(StallCause::kRounding, draft);
-    } else if (!Begin(direction_->Next(move, box_, draft), draft) && !BeginAfresh(draft)) {
-      Stall(StallCause::kNoDirection, draft);
+  void Accept(const Move::End& end, double step, NextState& next_state) const {
+    const Move move{.from = Iterate(next_state),
+                    .to = end,
+                    .direction = next_state.vector(kDirection),
+                    .step = step};
+    ++next_state.change.progress.iterations;
+    next_state.change.progress.learning_rate = step;
+    next_state.Set(kFailures, 0);
+    if (step >= LineSearch(next_state.change.scalars).max_step()) ForgetValue(next_state.change);
+    SetIterate(end, Norm(end), next_state);
+    if (IsIdle(next_state)) {
+      Stall(StallCause::kRounding, next_state);
+    } else if (!Begin(direction_->Next(move, box_, next_state), next_state) &&
+               !BeginAfresh(next_state)) {
+      Stall(StallCause::kNoDirection, next_state);
     }
   }
 
-  void GiveUpSearch(const LineSearch& search, Draft& draft) const {
+  void GiveUpSearch(const LineSearch& search, NextState& next_state) const {
     const Sample& high = search.high();
-    const bool lower = search.low().step > 0 && draft.scalar(kLowValue) < draft.scalar(kValue);
+    const bool lower =
+        search.low().step > 0 && next_state.scalar(kLowValue) < next_state.scalar(kValue);
     const bool contradicted = search.bracketed() && high.slope * search.low().slope > 0;
     const bool gained =
-        lower && (!contradicted || draft.scalar(kValue) - draft.scalar(kLowValue) > Noise(draft));
+        lower && (!contradicted ||
+                  next_state.scalar(kValue) - next_state.scalar(kLowValue) > Noise(next_state));
     if (lower && !search.bracketed() && search.exhausted()) {
-      Stall(StallCause::kUnbounded, draft);
+      Stall(StallCause::kUnbounded, next_state);
     } else if (gained || search.nearly_done()) {
-      Accept({draft.vector(kLowPoint), draft.vector(kLowGradient), draft.scalar(kLowValue)},
-             search.low().step, draft);
+      Accept({next_state.vector(kLowPoint), next_state.vector(kLowGradient),
+              next_state.scalar(kLowValue)},
+             search.low().step, next_state);
     } else {
-      const bool retry = draft.scalar(kFailures) == 0 && draft.change.progress.iterations > 0;
-      draft.Set(kFailures, 1);
-      if (retry) draft.Set(kNoise, kCoarseNoise);
-      if (retry && BeginAfresh(draft)) return;
-      Stall(std::isnan(high.change) ? StallCause::kUndefined : StallCause::kNoDescent, draft);
+      const bool retry =
+          next_state.scalar(kFailures) == 0 && next_state.change.progress.iterations > 0;
+      next_state.Set(kFailures, 1);
+      if (retry) next_state.Set(kNoise, kCoarseNoise);
+      if (retry && BeginAfresh(next_state)) return;
+      Stall(std::isnan(high.change) ? StallCause::kUndefined : StallCause::kNoDescent, next_state);
     }
   }
 
-  static double Noise(const Draft& draft) {
-    return draft.scalar(kNoise) * std::abs(draft.scalar(kValue));
+  static double Noise(const NextState& next_state) {
+    return next_state.scalar(kNoise) * std::abs(next_state.scalar(kValue));
   }
 
-  bool BeginAfresh(Draft& draft) const {
-    direction_->Forget(draft);
-    const Move::End at = Iterate(draft);
+  bool BeginAfresh(NextState& next_state) const {
+    direction_->Forget(next_state);
+    const Move::End at = Iterate(next_state);
     const Vector free = ProjectGradient(box_, at.point, at.gradient);
-    return Begin({Scaled(-1, at.gradient), 1 / std::sqrt(Dot(free, free))}, draft);
+    return Begin({Scaled(-1, at.gradient), 1 / std::sqrt(Dot(free, free))}, next_state);
   }
 
-  bool Begin(Proposal proposal, Draft& draft) const {
-    const Move::End at = Iterate(draft);
+  bool Begin(Proposal proposal, NextState& next_state) const {
+    const Move::End at = Iterate(next_state);
     if (!(proposal.step > 0 && proposal.step < kInfinity)) return false;
     if (box_.bounded())
       proposal = {ClampMove(box_, at.point, Scaled(proposal.step, proposal.direction)), 1};
-    const Vector heading = proposal.direction.As(spec_.data_type);
-    const double slope = Dot(at.gradient, heading);
+    const Vector direction = proposal.direction.As(spec_.data_type);
+    const double slope = Dot(at.gradient, direction);
     if (!(slope < 0 && slope > -kInfinity)) return false;
 
-    draft.Set(kHeading, heading);
-    draft.Set(kLowPoint, at.point);
-    draft.Set(kSearching, 1);
-    draft.Set(kOutdated, 0);
+    next_state.Set(kDirection, direction);
+    next_state.Set(kLowPoint, at.point);
+    next_state.Set(kSearching, 1);
+    next_state.Set(kOutdated, 0);
     LineSearch search({.slope = slope,
-                       .flatness = direction_->flatness(),
-                       .max_step = Ray{at.point, heading, box_, max_move()}.MaxStep(),
-                       .noise = Noise(draft)},
+                       .wolfe_c2 = direction_->wolfe_c2(),
+                       .max_step = Ray{at.point, direction, box_, max_move()}.MaxStep(),
+                       .noise = Noise(next_state)},
                       proposal.step);
-    return AskTrial(search, draft);
+    return AskTrial(search, next_state);
   }
 
-  bool AskTrial(LineSearch& search, Draft& draft) const {
-    const Vector origin = draft.vector(kIterate);
-    const Vector heading = draft.vector(kHeading);
-    const Ray ray{origin, heading, box_, max_move()};
+  bool AskTrial(LineSearch& search, NextState& next_state) const {
+    const Vector origin = next_state.vector(kIterate);
+    const Vector direction = next_state.vector(kDirection);
+    const Ray ray{origin, direction, box_, max_move()};
     if (!std::isfinite(search.step())) return false;
     Vector point = ray.At(search.step());
-    while (point == draft.vector(kLowPoint) ||
-           (search.bracketed() && point == draft.vector(kPoint))) {
+    while (point == next_state.vector(kLowPoint) ||
+           (search.bracketed() && point == next_state.vector(kPoint))) {
       if (!search.Lengthen()) return false;
       point = ray.At(search.step());
     }
-    draft.Set(kPoint, point);
-    search.Save(draft.change.scalars);
+    next_state.Set(kPoint, point);
+    search.Save(next_state.change.scalars);
     return true;
   }
 
@@ -324,38 +338,39 @@ class LinearCg {
   explicit LinearCg(Spec spec) : spec_(std::move(spec)) {}
 
   State Tell(const State& state, const Evaluation& evaluation) const {
-    Draft draft(state);
-    ++draft.change.progress.steps;
-    const std::string stall = state.want == Want::kProduct ? TellProduct(evaluation.gradient, draft)
-                                                           : TellGradient(evaluation, draft);
-    JudgeLinear(draft);
-    if (!stall.empty() && draft.change.progress.state != RunState::kConverged) {
-      draft.change.progress.state = RunState::kStalled;
-      draft.change.progress.stop_reason = stall;
-      AskGradient(draft);
-      draft.change.scalars.Erase(kTrueNorm);
+    NextState next_state(state);
+    ++next_state.change.progress.steps;
+    const std::string stall = state.want == Want::kProduct
+                                  ? TellProduct(evaluation.gradient, next_state)
+                                  : TellGradient(evaluation, next_state);
+    ApplyRulesInForce(next_state);
+    if (!stall.empty() && next_state.change.progress.state != RunState::kConverged) {
+      next_state.change.progress.state = RunState::kStalled;
+      next_state.change.progress.stop_reason = stall;
+      AskGradient(next_state);
+      next_state.change.scalars.Erase(kTrueNorm);
     }
-    return std::move(draft.change);
+    return std::move(next_state.change);
   }
 
-  State Adopt(const State& state) const {
-    Draft draft(state);
-    if (!state.progress.running()) JudgeLinear(draft);
-    return std::move(draft.change);
+  State Update(const State& state) const {
+    NextState next_state(state);
+    if (!state.progress.running()) ApplyRulesInForce(next_state);
+    return std::move(next_state.change);
   }
 
  private:
-  static std::string TellGradient(const Evaluation& evaluation, Draft& draft) {
+  static std::string TellGradient(const Evaluation& evaluation, NextState& next_state) {
     const double norm = MaxAbs(evaluation.gradient);
-    const double* before = draft.change.scalars.Find(kTrueNorm);
+    const double* before = next_state.change.scalars.Find(kTrueNorm);
     const bool no_gain = before != nullptr && norm >= *before;
-    NoteFirstNorm(draft.change, norm);
-    NoteAccepted(draft.change, evaluation.value, norm);
-    draft.Set(kTrueNorm, norm);
-    draft.Set(kConfirmed, 1);
-    draft.Set(kGradient, evaluation.gradient);
-    draft.Set(kPoint, Scaled(-1, evaluation.gradient));
-    draft.change.want = Want::kProduct;
+    NoteFirstNorm(next_state.change, norm);
+    NoteAccepted(next_state.change, evaluation.value, norm);
+    next_state.Set(kTrueNorm, norm);
+    next_state.Set(kConfirmed, 1);
+    next_state.Set(kGradient, evaluation.gradient);
+    next_state.Set(kPoint, Scaled(-1, evaluation.gradient));
+    next_state.change.want = Want::kProduct;
     if (!no_gain && Dot(evaluation.gradient, evaluation.gradient) > 0) return "";
     return fmt::format(
         "the true gradient stays at max|g| = {:.3g}: either the products are not A times the point "
@@ -364,9 +379,9 @@ class LinearCg {
         norm);
   }
 
-  std::string TellProduct(const Vector& product, Draft& draft) const {
-    const Vector d = draft.vector(kPoint);
-    const Vector g = draft.vector(kGradient);
+  std::string TellProduct(const Vector& product, NextState& next_state) const {
+    const Vector d = next_state.vector(kPoint);
+    const Vector g = next_state.vector(kGradient);
     const double curvature = Dot(d, product);
     if (!(curvature > 0 && curvature < kInfinity)) {
       return fmt::format(
@@ -375,35 +390,36 @@ class LinearCg {
           curvature);
     }
     const double step = Dot(g, g) / curvature;
-    draft.Set(kIterate, Plus(draft.vector(kIterate), step, d));
-    draft.Set(kGradient, Plus(g, step, product));
-    draft.Set(kConfirmed, 0);
-    ++draft.change.progress.iterations;
-    draft.change.progress.learning_rate = step;
+    next_state.Set(kIterate, Plus(next_state.vector(kIterate), step, d));
+    next_state.Set(kGradient, Plus(g, step, product));
+    next_state.Set(kConfirmed, 0);
+    ++next_state.change.progress.iterations;
+    next_state.change.progress.learning_rate = step;
 
-    const Vector next_g = draft.vector(kGradient);
+    const Vector next_g = next_state.vector(kGradient);
     const double norm = MaxAbs(next_g);
-    NoteAccepted(draft.change, std::nullopt, norm);
+    NoteAccepted(next_state.change, std::nullopt, norm);
     const double precision = WithType(
         spec_.data_type, []<class T>(T) { return double{std::numeric_limits<T>::epsilon()}; });
-    if (norm <= std::max(GradientTolerance(spec_.stop, draft.change),
-                         precision * draft.scalar(kTrueNorm))) {
-      AskGradient(draft);
+    if (norm <= std::max(GradientTolerance(spec_.stop, next_state.change),
+                         precision * next_state.scalar(kTrueNorm))) {
+      AskGradient(next_state);
     } else {
-      draft.Set(kPoint, Plus(Scaled(-1, next_g), FletcherReevesBeta(next_g, g), d));
+      next_state.Set(kPoint, Plus(Scaled(-1, next_g), FletcherReevesBeta(next_g, g), d));
     }
     return "";
   }
 
-  static void AskGradient(Draft& draft) {
-    draft.Set(kPoint, draft.vector(kIterate));
-    draft.change.want = Want::kGradient;
+  static void AskGradient(NextState& next_state) {
+    next_state.Set(kPoint, next_state.vector(kIterate));
+    next_state.change.want = Want::kGradient;
   }
 
-  void JudgeLinear(Draft& draft) const {
-    Judge(draft.scalar(kConfirmed) != 0 ? WithDefaultTolerance(spec_.stop, draft.change)
-                                        : StopRules{.max_steps = spec_.stop.max_steps},
-          draft.change);
+  void ApplyRulesInForce(NextState& next_state) const {
+    ApplyStopRules(next_state.scalar(kConfirmed) != 0
+                       ? WithDefaultTolerance(spec_.stop, next_state.change)
+                       : StopRules{.max_steps = spec_.stop.max_steps},
+                   next_state.change);
   }
 
   const Spec spec_;
@@ -417,13 +433,13 @@ State StepSearch(const Spec& spec, const Box& box, const State& state,
 }
 
 State UpdateSearch(const Spec& spec, const Box& box, const State& state, const Spec& before) {
-  return SearchDriver(spec, box, DirectionOf(spec)).Adopt(state, before);
+  return SearchDriver(spec, box, DirectionOf(spec)).Update(state, before);
 }
 
 State StepLinearCg(const Spec& spec, const State& state, const Evaluation& evaluation) {
   return LinearCg(spec).Tell(state, evaluation);
 }
 
-State UpdateLinearCg(const Spec& spec, const State& state) { return LinearCg(spec).Adopt(state); }
+State UpdateLinearCg(const Spec& spec, const State& state) { return LinearCg(spec).Update(state); }
 
 }  // namespace gradus::upgrade::frozen

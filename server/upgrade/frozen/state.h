@@ -1,6 +1,6 @@
 // This folder holds the searches of release 0.1, which logged only their inputs. Replaying such a
 // log needs the very arithmetic that wrote it, so nothing here may change, and nothing but the
-// upgrade may call it. It keeps 0.1's names. The explanations are in core/search/, beside today's
+// upgrade may call it. The explanations are in core/search/, beside today's
 // searches.
 //
 // A logged evaluation was accepted when it was logged, so the checks on inputs are left out.
@@ -32,9 +32,9 @@ using format1::State;
 
 // The next state in the making. `change` has only the vectors that were written, and an empty one
 // there is to be removed.
-class Draft {
+class NextState {
  public:
-  explicit Draft(const State& state)
+  explicit NextState(const State& state)
       : change{state.progress, state.want, state.scalars}, state_(state) {}
 
   Vector vector(std::string_view name) const {
@@ -73,7 +73,7 @@ inline void NoteAccepted(State& change, std::optional<double> value, double grad
   change.scalars.Set("last_value", *value);
 }
 
-inline void Judge(const StopRules& rules, State& change) {
+inline void ApplyStopRules(const StopRules& rules, State& change) {
   Progress& progress = change.progress;
   const double* value_change = change.scalars.Find("value_change");
   if (rules.gradient_tolerance && progress.gradient_norm &&

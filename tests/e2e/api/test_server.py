@@ -1,6 +1,8 @@
 """The process: its flags, its address and its data folder."""
 
+import contextlib
 import resource
+import sqlite3
 import stat
 import subprocess
 
@@ -90,6 +92,10 @@ def test_clean_stop_ends_open_streams_and_keeps_only_durable_sessions(own_server
         kept.tell([1])
         lost.tell([1])
         own_server.stop()
+        # The step is still in the log, since nothing needs a snapshot at a clean stop.
+        with contextlib.closing(sqlite3.connect(own_server.data / "gradus.db")) as database:
+            records = database.execute("SELECT kind, revision FROM session_records").fetchall()
+        assert sorted(records) == [(0, 0), (1, 1)]
         own_server.start()
         assert kept.tell([1]).steps == 2
         with pytest.raises(gradus.NotFound):

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import subprocess
 
 import answers
 import pytest
@@ -69,7 +70,36 @@ def test_unknown_method_or_hyperparameter_is_an_error_for_that_session(store, ol
     StoredSession(store, "default/plain-0").rename("yogi", "yeti")
     StoredSession(store, "default/plain-1").rename("beta2", "gamma")
     causes = {"default/plain-0": "yeti", "default/plain-1": "gamma"}
+    token = store.folder / "token"
+    token.write_text("token-of-default")
+    with store.server(TODAY) as server:
+        assert "plain-0" in server.cli("--token-file", token, "list").stdout
     assert_only_these_are_refused(store, old, causes, "FAILED_PRECONDITION")
+    assert store.keeps_old_data()
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_zeroed_page_in_postgres_costs_only_its_session(store, old, cluster):
+    ((toast,),) = store.sql("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'pieces'")
+    ((file,),) = store.sql(f"SELECT pg_relation_filepath('{toast}')")
+    # The last page may hold rubbish, so the page is one of a piece that a record names.
+    store.sql("DELETE FROM pieces WHERE token NOT IN (SELECT token FROM records)")
+    pages = store.sql(f"SELECT (ctid::text::point)[0] FROM {toast} WHERE chunk_seq = 100")
+    cluster.run("pg_ctl", "stop", "-D", "data", "-m", "fast")
+    with (cluster.folder / "data" / file).open("r+b") as table:
+        table.seek(8192 * int(pages[0][0]))
+        table.write(bytes(8192))
+    cluster.start()
+
+    def is_readable(uid):
+        tokens = f"SELECT token FROM records WHERE uid = {store.literal(uid.encode())}"
+        with contextlib.suppress(subprocess.CalledProcessError):
+            return store.sql(f"SELECT count(md5(data)) FROM pieces WHERE token IN ({tokens})")
+        return False
+
+    uids = {key: answer["seen"]["session"]["uid"] for key, answer in old.answers.items()}
+    (hit,) = (key for key, uid in uids.items() if not is_readable(uid))
+    assert_only_these_are_refused(store, old, {hit: "chunk"}, "DATA_LOSS")
     assert store.keeps_old_data()
 
 

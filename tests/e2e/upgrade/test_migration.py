@@ -10,7 +10,7 @@ import pytest
 from api_0_1 import Api
 from harness import clean_environment, wait_until
 from releases import RELEASE_0_1, TODAY
-from scenarios import Player, Scenario
+from scenarios import HYPERGRADIENT_RULES, Player, Scenario
 from stores import SqliteStore
 
 pytestmark = pytest.mark.upgrade
@@ -61,6 +61,49 @@ def test_exports_import_whole_and_go_on(old, tmp_path):
         answers.check_retries(api, old.scenarios, old.answers)
         answers.check_reads(api, old.scenarios, old.answers, imported=True)
         answers.check_rules_go_on(api, old.scenarios, old.answers)
+
+
+def test_log_of_a_hypergradient_rule_on_its_bound_is_replayed(tmp_path):
+    """A later release may mend such a rule. What 0.1 logged must still open as 0.1 left it."""
+    store = SqliteStore(tmp_path)
+    scenarios = [
+        Scenario(
+            method, method, upper=0.5, hyperparameters={"learning_rate": 0.1}, script=([], [9], [])
+        )
+        for method in HYPERGRADIENT_RULES
+    ]
+    with store.served_by(RELEASE_0_1) as api:
+        for scenario in scenarios:
+            Player(scenario).play(api, 0)
+            Player(scenario).play(api, 1)
+            assert 0.5 in Player(scenario).read(api, "SOLUTION")[1]
+        expected = [answers.observe(api, scenario) for scenario in scenarios]
+        api.server.kill()
+    with store.served_by(TODAY) as api:
+        assert [answers.observe(api, scenario) for scenario in scenarios] == expected
+
+
+@on_sqlite
+def test_files_of_the_user_in_a_folder_named_segments_are_left_alone(store, old):
+    notes = store.data / "segments/march/notes.txt", store.data / "segments/notes.txt"
+    notes[0].parent.mkdir(parents=True)
+    for path in notes:
+        path.write_text("mine")
+    assert_whole(store, old)
+    assert [path.read_text() for path in notes] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize("database", ["postgres"])
+def test_grants_are_kept_and_a_view_is_refused_before_any_work(store, old):
+    store.sql("CREATE ROLE backups; GRANT SELECT ON ALL TABLES IN SCHEMA gradus TO backups")
+    store.sql("CREATE VIEW names AS SELECT name FROM heads")
+    log = store.refusal(TODAY)
+    assert "depend on" in log
+    assert BEGUN not in log
+    store.sql("DROP VIEW names")
+    assert_whole(store, old)
+    for table in store.tables():
+        assert store.sql(f"SELECT has_table_privilege('backups', '{table}', 'SELECT')") == [["t"]]
 
 
 def test_ttl_runs_on_through_the_migration(store, old):
