@@ -44,6 +44,8 @@ class Sql {
   // Runs statements that have no parameters.
   virtual absl::Status RunScript(const std::string& sql) = 0;
 
+  // Runs `read` within a transaction, which can go on afterwards even if `read` met damage.
+  virtual absl::Status TryReading(absl::FunctionRef<absl::Status()> read) { return read(); }
   // Whether the latest statement wrote a row.
   virtual bool changed() const = 0;
 

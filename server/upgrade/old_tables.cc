@@ -66,14 +66,6 @@ class PieceReader {
 
 }  // namespace
 
-absl::Status ReadInSavepoint(Sql& sql, absl::FunctionRef<absl::Status()> read) {
-  GRADUS_RETURN_IF_ERROR(sql.Run("SAVEPOINT reading"));
-  absl::Status status = read();
-  if (core::HasReason(status, store::kStoreFailed)) return status;
-  GRADUS_RETURN_IF_ERROR(sql.RunScript("ROLLBACK TO reading; RELEASE reading"));
-  return status;
-}
-
 absl::StatusOr<std::vector<OldHead>> ReadOldHeads(Sql& sql) {
   std::map<store::SessionName, OldHead> by_name;
   const auto take = [&](const Sql::Row& row) {
@@ -83,7 +75,7 @@ absl::StatusOr<std::vector<OldHead>> ReadOldHeads(Sql& sql) {
     if (kept.damaged()) kept = std::move(head);
   };
   const absl::Status scanned =
-      ReadInSavepoint(sql, [&] { return sql.Query("SELECT * FROM heads", {}, take); });
+      sql.TryReading([&] { return sql.Query("SELECT * FROM heads", {}, take); });
   if (absl::IsDataLoss(scanned)) {
     // A page of the table is damaged. Its index still has every name, and leads past that
     // page.
@@ -93,8 +85,8 @@ absl::StatusOr<std::vector<OldHead>> ReadOldHeads(Sql& sql) {
     for (const std::string& key : keys) {
       const store::SessionName name = store::SessionName::FromKey(key);
       by_name.try_emplace(name, OldHead{.name = name});
-      const absl::Status read = ReadInSavepoint(
-          sql, [&] { return sql.Query("SELECT * FROM heads WHERE name = $1", {key}, take); });
+      const absl::Status read = sql.TryReading(
+          [&] { return sql.Query("SELECT * FROM heads WHERE name = $1", {key}, take); });
       if (!absl::IsDataLoss(read)) GRADUS_RETURN_IF_ERROR(read);
     }
   } else {

@@ -26,10 +26,6 @@ struct OldHead {
   bool damaged() const { return uid.empty(); }
 };
 
-// Runs `read`. If that meets damage, the transaction around it can still go on, which PostgreSQL
-// otherwise does not allow.
-absl::Status ReadInSavepoint(store::Sql& sql, absl::FunctionRef<absl::Status()> read);
-
 // Gives one head for each name.
 absl::StatusOr<std::vector<OldHead>> ReadOldHeads(store::Sql& sql);
 

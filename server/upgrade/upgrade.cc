@@ -69,7 +69,7 @@ absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
     const auto replay = [&] {
       return (state = ReplaySession(old, head, report_progress)).status();
     };
-    if (absl::Status read = ReadInSavepoint(old, replay); !read.ok()) state = std::move(read);
+    if (absl::Status read = old.TryReading(replay); !read.ok()) state = std::move(read);
     if (state.ok()) {
       converted.push_back(session::SessionLog().Start(head.name, *state, head.expires));
     } else if (core::HasReason(state.status(), store::kStoreFailed)) {

@@ -112,6 +112,15 @@ absl::Status Postgres::RunScript(const std::string& sql) {
   return Await(PQsendQuery(connection_, sql.c_str()) != 0, [](const Row& /*row*/) {});
 }
 
+// Any error ends a PostgreSQL transaction, unless it is rolled back to a savepoint.
+absl::Status Postgres::TryReading(absl::FunctionRef<absl::Status()> read) {
+  GRADUS_RETURN_IF_ERROR(Run("SAVEPOINT reading"));
+  absl::Status status = read();
+  if (core::HasReason(status, kStoreFailed)) return status;
+  GRADUS_RETURN_IF_ERROR(RunScript("ROLLBACK TO reading; RELEASE reading"));
+  return status;
+}
+
 absl::Status Postgres::Await(bool sent, Visitor visit) {
   absl::Status status = sent ? absl::OkStatus() : Failure();
   while (true) {

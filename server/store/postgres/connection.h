@@ -19,6 +19,7 @@ class Postgres final : public Sql {
   absl::Status Query(const char* sql, Parameters parameters, Visitor visit) override;
   bool changed() const override { return changed_; }
   absl::Status RunScript(const std::string& sql) override;
+  absl::Status TryReading(absl::FunctionRef<absl::Status()> read) override;
 
   // Waits for answers without limit, for statements that may rightly take long.
   void DisableTimeout() { timeout_ms_ = -1; }
