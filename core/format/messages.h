@@ -130,6 +130,10 @@ class MessageWriter {
     } else if constexpr (detail::List<T>) {
       for (const auto& item : member) WriteValue(item, message, field);
     } else {
+      // An empty text is the default, and setting it would cost every step's reply an allocation.
+      if constexpr (std::is_same_v<T, std::string>) {
+        if (member.empty()) return;
+      }
       WriteValue(member, message, field);
       if constexpr (core::HasFields<T>) {
         if (detail::GetChild({message, field}).ByteSizeLong() == 0)

@@ -22,17 +22,18 @@ Handled ReadRequest(Stream& stream, google::protobuf::Message& request) {
 template <class Request, class Response>
 Handled Adapt(Handled (*handler)(const Call&, const Request&, Response&), const Call& call,
               Stream& stream) {
-  Request request;
-  GRADUS_CO_RETURN_IF_ERROR(co_await ReadRequest(stream, request));
+  // Off an arena, the many small messages of a batch take a tenth of its time to allocate.
+  const format::OnArena<Request> request;
+  GRADUS_CO_RETURN_IF_ERROR(co_await ReadRequest(stream, *request));
   // A step checks its own fields, more quickly.
   if constexpr (!std::is_same_v<Request, v1::StepRequest>)
-    GRADUS_CO_RETURN_IF_ERROR(CheckKnownFields(request));
+    GRADUS_CO_RETURN_IF_ERROR(CheckKnownFields(*request));
   if constexpr (std::is_same_v<Response, Stream>) {
-    co_return co_await handler(call, request, stream);
+    co_return co_await handler(call, *request, stream);
   } else {
-    Response response;
-    GRADUS_CO_RETURN_IF_ERROR(co_await handler(call, request, response));
-    co_return stream.WriteLast(response);
+    const format::OnArena<Response> response;
+    GRADUS_CO_RETURN_IF_ERROR(co_await handler(call, *request, *response));
+    co_return stream.WriteLast(*response);
   }
 }
 

@@ -29,7 +29,6 @@ async::Task<Batch::Results> Batch::Run(std::span<Item> items) {
   }
 
   Batch batch(items);
-  batch.members_.reserve(sessions.size());
   for (size_t i = 0; i < items.size(); ++i) {
     absl::Status status = co_await batch.Prepare(i);
     if (!status.ok()) batch.results_[i] = std::move(status);
