@@ -18,15 +18,13 @@ size_t ThreadCount() { return thread_count; }
 void ParallelFor(size_t count, absl::FunctionRef<void(size_t)> work) {
   // oneTBB already orders these accesses, but in code that ThreadSanitizer cannot see.
   static std::atomic<size_t> handovers = 0;
+  const auto task = [&work](size_t index) {
+    ++handovers;
+    work(index);
+    ++handovers;
+  };
   ++handovers;
-  tbb::parallel_for(
-      size_t{0}, count,
-      [&work](size_t index) {
-        ++handovers;
-        work(index);
-        ++handovers;
-      },
-      tbb::simple_partitioner());
+  tbb::parallel_for(size_t{0}, count, task, tbb::simple_partitioner());
   ++handovers;
 }
 

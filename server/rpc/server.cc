@@ -96,7 +96,7 @@ void Server::Poll(size_t index) {
       more_calls_.wait(lock, is_needed);
     }
     if (!queue_->Next(&tag, &ok)) return;
-    static_cast<Completion*>(tag)->OnComplete(ok);
+    Completion::Complete(tag, ok);
   }
 }
 

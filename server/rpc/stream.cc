@@ -22,7 +22,7 @@ absl::Status FromGrpc(const grpc::Status& status) {
 async::Task<bool> Stream::Accept(grpc::AsyncGenericService& service,
                                  grpc::ServerCompletionQueue& queue) {
   // gRPC delivers this tag only if the call begins.
-  context_.AsyncNotifyWhenDone(static_cast<Completion*>(this));
+  context_.AsyncNotifyWhenDone(Tag());
   Operation request(
       [&, this](void* tag) { service.RequestCall(&context_, &stream_, &queue, &queue, tag); });
   co_return co_await request;
@@ -30,7 +30,7 @@ async::Task<bool> Stream::Accept(grpc::AsyncGenericService& service,
 
 void Stream::OnComplete(bool /*ok*/) {
   ended_.request_stop();
-  if (rendezvous_.exchange(true)) finisher_->OnComplete(true);
+  if (rendezvous_.exchange(true)) Complete(finisher_, true);
 }
 
 std::optional<std::string_view> Stream::Header(const char* name) const {
@@ -107,8 +107,8 @@ async::Task<bool> Stream::Finish(absl::Status status) {
   });
   const bool sent = co_await finish;
   Operation end([this](void* tag) {
-    finisher_ = static_cast<Completion*>(tag);
-    if (rendezvous_.exchange(true)) finisher_->OnComplete(true);
+    finisher_ = tag;
+    if (rendezvous_.exchange(true)) Complete(finisher_, true);
   });
   co_await end;
   co_return sent;

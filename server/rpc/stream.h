@@ -27,10 +27,25 @@ inline absl::Status ClientLeft() { return absl::CancelledError("the client went 
 // Every tag in a completion queue is one of these.
 class Completion {
  public:
-  virtual void OnComplete(bool ok) = 0;
+  // Gives the tag for gRPC. The atomic orders all that came before the tag was given out before all
+  // that its completion does. gRPC's own locks do so too, but ThreadSanitizer cannot see them.
+  void* Tag() {
+    given_out_.store(true, std::memory_order_release);
+    return this;
+  }
+  static void Complete(void* tag, bool ok) {
+    auto* completion = static_cast<Completion*>(tag);
+    completion->given_out_.load(std::memory_order_acquire);
+    completion->OnComplete(ok);
+  }
 
  protected:
   ~Completion() = default;
+
+ private:
+  virtual void OnComplete(bool ok) = 0;
+
+  std::atomic<bool> given_out_ = false;
 };
 
 // Awaiting this calls `start` with a tag, and gives the `ok` with which that tag completes.
@@ -45,22 +60,18 @@ class Operation final : public Completion {
     // Another thread may end this operation's life before the call returns, so it is made from a
     // copy.
     const Start start = start_;
-    started_.store(true, std::memory_order_release);
-    start(static_cast<Completion*>(this));
+    start(Tag());
   }
   bool await_resume() const noexcept { return ok_; }
 
+ private:
   void OnComplete(bool ok) override {
-    // gRPC's own locks give this order too, but ThreadSanitizer cannot see them.
-    started_.load(std::memory_order_acquire);
     ok_ = ok;
     caller_.resume();
   }
 
- private:
   Start start_;
   std::coroutine_handle<> caller_;
-  std::atomic<bool> started_ = false;
   bool ok_ = false;
 };
 
@@ -105,7 +116,7 @@ class Stream final : private Completion {
   std::stop_source ended_;
   // Of the end of the call and the end of Finish, whichever comes second lets Finish return.
   std::atomic<bool> rendezvous_ = false;
-  Completion* finisher_ = nullptr;
+  void* finisher_ = nullptr;
 };
 
 }  // namespace gradus::rpc
