@@ -4,6 +4,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "gradus/core/format/v1/convert.h"
 #include "gradus/tests/server/faulty_disk.h"
 #include "gradus/tests/server/service.h"
 
@@ -65,6 +66,20 @@ class Upgrade : public ::testing::Test {
 
   TemporaryFolder folder_;
 };
+
+TEST(OldPolicy, WithAnImpossibleDurationIsRefused) {
+  for (const int64_t length : {INT64_MIN, INT64_MAX}) {
+    for (const format1::Policy& old :
+         {format1::Policy{.ttl = length},
+          format1::Policy{.workers =
+                              format1::Workers{.count = 1, .quorum = 1, .timeout = length}}}) {
+      v1::SessionSpec converted;
+      format1::ConvertPolicy(old, converted);
+      EXPECT_TRUE(Refused(CheckPolicy(format::FromMessage<Policy>(converted), {"adam"}),
+                          StatusCode::kInvalidArgument, "100 years"));
+    }
+  }
+}
 
 TEST_F(Upgrade, AfterOneFailedCallFinishesOnTheNextStart) { FailEachCall(1, Then::kNothing); }
 

@@ -25,6 +25,13 @@ uint64_t Count(const State& old, std::string_view name) {
   return count >= 0 && count < 0x1p53 ? static_cast<uint64_t>(count) : 0;
 }
 
+// Protobuf ends the process on a duration that is out of its range. One from a damaged file is
+// clamped, so that the check of its setting refuses it.
+google::protobuf::Duration ToDuration(int64_t microseconds) {
+  constexpr int64_t kLongest = TimeUtil::kDurationMaxSeconds * 1'000'000;
+  return TimeUtil::MicrosecondsToDuration(std::clamp(microseconds, -kLongest, kLongest));
+}
+
 core::RuleState ConvertRule(const State& old) {
   core::RuleState rule{.adapted_rate = OptionalScalar(old, "adapted_rate")};
   for (const auto& [name, vector] : old.vectors) {
@@ -155,7 +162,7 @@ absl::StatusOr<core::State> ConvertState(std::string_view method, const State& o
 
 void ConvertPolicy(const Policy& old, v1::SessionSpec& out) {
   out.set_ephemeral(old.ephemeral);
-  if (old.ttl) *out.mutable_ttl() = TimeUtil::MicrosecondsToDuration(*old.ttl);
+  if (old.ttl) *out.mutable_ttl() = ToDuration(*old.ttl);
   if (!old.workers) return;
   v1::Workers& workers = *out.mutable_workers();
   workers.set_count(old.workers->count);
@@ -165,7 +172,7 @@ void ConvertPolicy(const Policy& old, v1::SessionSpec& out) {
   } else {
     auto& mode = *workers.mutable_rounds();
     mode.set_quorum(old.workers->quorum);
-    *mode.mutable_timeout() = TimeUtil::MicrosecondsToDuration(old.workers->timeout);
+    *mode.mutable_timeout() = ToDuration(old.workers->timeout);
   }
 }
 
