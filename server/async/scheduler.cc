@@ -54,7 +54,7 @@ void ThreadPool::Work() {
   }
 }
 
-Detached TaskGroup::Spawn(Task<absl::Status> task) {
+Detached TaskGroup::Count(Task<absl::Status> task) {
   {
     const std::lock_guard lock(mutex_);
     ++running_;

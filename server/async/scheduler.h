@@ -81,11 +81,13 @@ class TaskGroup {
 
   // Runs `task` on this thread until it first suspends. Its status, or a failed allocation in it,
   // is ignored: the task must report its own failures.
-  Detached Spawn(Task<absl::Status> task);
+  void Spawn(Task<absl::Status> task) { Count(std::move(task)).Start(); }
 
   void Wait();
 
  private:
+  Detached Count(Task<absl::Status> task);
+
   std::mutex mutex_;
   std::condition_variable finished_;
   size_t running_ = 0;

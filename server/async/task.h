@@ -84,15 +84,27 @@ class [[nodiscard]] Task {
   Handle handle_;
 };
 
-// The result of a coroutine that starts at once, and that nothing awaits. It must not throw.
-struct Detached {
+// The result of a coroutine that nothing awaits, and that frees itself when it ends. It must not
+// throw.
+//
+// It does not start by itself. GCC 15's code for a call uses the frame after the coroutine has
+// first suspended, by which time another thread could have finished the coroutine and freed the
+// frame.
+struct [[nodiscard]] Detached {
   struct promise_type {  // NOLINT(readability-identifier-naming)
-    Detached get_return_object() { return {}; }
-    std::suspend_never initial_suspend() noexcept { return {}; }
+    Detached get_return_object() {
+      return {std::coroutine_handle<promise_type>::from_promise(*this)};
+    }
+    std::suspend_always initial_suspend() noexcept { return {}; }
     std::suspend_never final_suspend() noexcept { return {}; }
     void return_void() {}
     void unhandled_exception() { std::terminate(); }
   };
+
+  // Runs the coroutine on this thread until it first suspends.
+  void Start() const { handle.resume(); }
+
+  std::coroutine_handle<> handle;
 };
 
 template <class T>
@@ -110,7 +122,7 @@ template <class T>
 T Wait(Task<T> task) {
   std::promise<T> promise;
   std::future<T> future = promise.get_future();
-  Fulfil(std::move(task), std::move(promise));
+  Fulfil(std::move(task), std::move(promise)).Start();
   return future.get();
 }
 

@@ -68,7 +68,7 @@ TEST_F(Sessions, CommandsRunInTheOrderInWhichTheyCame) {
     for (uint64_t step = 1; step <= 300; ++step) {
       std::promise<absl::StatusOr<StepResult>> promise;
       results.push_back(promise.get_future());
-      async::Fulfil(session->Step("", {step, {V({1})}}), std::move(promise));
+      async::Fulfil(session->Step("", {step, {V({1})}}), std::move(promise)).Start();
     }
   }
   for (auto& result : results) EXPECT_TRUE(result.get().ok());
