@@ -21,8 +21,7 @@ absl::Status Optimizer::Save(std::ostream& out) const {
   format::Encoder encoder;
   format::WriteRun(run_, encoder);
   const format::Record file = format::ToExport(encoder.Finish());
-  out << file.header;
-  for (const std::string_view part : file.payload_bytes()) out << part;
+  for (const std::string_view part : file.parts()) out << part;
   return out.flush() ? absl::OkStatus() : absl::UnavailableError("could not write the checkpoint");
 }
 

@@ -25,6 +25,6 @@ gradus_compile_protos(gradus_rpc ${CMAKE_CURRENT_SOURCE_DIR}/rpc/protocols
 target_link_options(gradus_rpc INTERFACE
                     LINKER:--undefined=descriptor_table_gradus_2fv1_2fservice_2eproto)
 
-add_executable(gradus-server main.cc flags.cc logging.cc machine.cc)
+add_executable(gradus-server main.cc flags.cc process.cc)
 target_link_libraries(gradus-server PRIVATE gradus_rpc gradus_upgrade CLI11::CLI11
                       nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)

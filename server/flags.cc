@@ -14,7 +14,7 @@
 #include <optional>
 #include <vector>
 
-#include "gradus/server/machine.h"
+#include "gradus/server/process.h"
 
 namespace gradus::server {
 namespace {

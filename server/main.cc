@@ -7,8 +7,7 @@
 
 #include "gradus/core/linalg/threads.h"
 #include "gradus/server/flags.h"
-#include "gradus/server/logging.h"
-#include "gradus/server/machine.h"
+#include "gradus/server/process.h"
 #include "gradus/server/rpc/server.h"
 #include "gradus/server/rpc/service.h"
 #include "gradus/server/store/sqlite/folder.h"

@@ -26,6 +26,19 @@ ByteSource FromString(std::string bytes) {
   return FromPieces([bytes = std::move(bytes)]() mutable { return std::exchange(bytes, ""); });
 }
 
+bool Pieces::Next(std::string& out) {
+  out.clear();
+  while (!parts_.empty() && out.size() < size_) {
+    const std::string_view taken = parts_.front().substr(used_, size_ - out.size());
+    out += taken;
+    used_ += taken.size();
+    if (used_ < parts_.front().size()) break;
+    parts_ = parts_.subspan(1);
+    used_ = 0;
+  }
+  return !out.empty();
+}
+
 absl::Status ReadExactly(const ByteSource& source, std::span<char> out) {
   GRADUS_ASSIGN_OR_RETURN(const size_t count, source(out));
   return count == out.size() ? absl::OkStatus() : Damaged("it is cut short");

@@ -18,6 +18,20 @@ using ByteSource = std::function<absl::StatusOr<size_t>(std::span<char>)>;
 ByteSource FromPieces(std::function<absl::StatusOr<std::string>()> next_piece);
 ByteSource FromString(std::string bytes);
 
+// Cuts the bytes of `parts`, which must outlive this, into pieces of one size.
+class Pieces {
+ public:
+  Pieces(std::span<const std::string_view> parts, size_t size) : parts_(parts), size_(size) {}
+
+  // Puts the next piece in `out`, or gives false after the last, which alone may be shorter.
+  bool Next(std::string& out);
+
+ private:
+  std::span<const std::string_view> parts_;
+  size_t size_;
+  size_t used_ = 0;  // It counts the bytes of the first part that have been given.
+};
+
 // These report an input that is too short, or too long, as damage.
 absl::Status ReadExactly(const ByteSource& source, std::span<char> out);
 absl::Status CheckAtEnd(const ByteSource& source);

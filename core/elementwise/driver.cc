@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "gradus/core/elementwise/groups.h"
-#include "gradus/core/elementwise/rate.h"
 #include "gradus/core/elementwise/rows.h"
+#include "gradus/core/elementwise/rule_inputs.h"
 #include "gradus/core/evaluation.h"
 #include "gradus/core/settings/bounds.h"
 #include "gradus/core/settings/stop_rules.h"

@@ -24,9 +24,10 @@ absl::StatusOr<core::Vector> ReadVector(const proto::Header::Payload& described,
 
 }  // namespace
 
-std::vector<std::string_view> Record::payload_bytes() const {
+std::vector<std::string_view> Record::parts() const {
   std::vector<std::string_view> parts;
-  parts.reserve(payload.size());
+  parts.reserve(1 + payload.size());
+  parts.emplace_back(header);
   for (const core::Vector& vector : payload) parts.push_back(vector.bytes());
   return parts;
 }

@@ -19,7 +19,8 @@ struct Record {
   std::string header;
   std::vector<core::Vector> payload;
 
-  std::vector<std::string_view> payload_bytes() const;
+  // Gives the bytes of the header, and then those of each vector.
+  std::vector<std::string_view> parts() const;
   size_t size() const;
 };
 

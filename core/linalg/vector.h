@@ -79,4 +79,8 @@ class Vector {
   std::shared_ptr<char> data_;
 };
 
+// The memory of large vectors is kept for reuse. This frees what no one has taken since the
+// previous call.
+void ReleaseIdleBuffers();
+
 }  // namespace gradus::core

@@ -6,8 +6,8 @@
 
 #include "gradus/core/evaluation.h"
 #include "gradus/core/linalg/algebra.h"
-#include "gradus/core/search/direction.h"
 #include "gradus/core/search/line_search.h"
+#include "gradus/core/search/methods.h"
 #include "gradus/core/search/ray.h"
 #include "gradus/core/search/stopping.h"
 #include "gradus/core/settings/stop_rules.h"

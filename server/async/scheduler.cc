@@ -54,15 +54,15 @@ void ThreadPool::Work() {
   }
 }
 
-Detached TaskGroup::Count(Task<absl::Status> task) {
+Detached TaskGroup::Count(Task<> task) {
   {
     const std::lock_guard lock(mutex_);
     ++running_;
   }
   try {
     // The task's frame, with all that it holds, is destroyed before the count falls.
-    Task<absl::Status> owned = std::move(task);
-    const absl::Status ignored = co_await owned;
+    Task<> owned = std::move(task);
+    co_await owned;
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
   }
   const std::lock_guard lock(mutex_);

@@ -79,14 +79,14 @@ class TaskGroup {
  public:
   ~TaskGroup() { Wait(); }
 
-  // Runs `task` on this thread until it first suspends. Its status, or a failed allocation in it,
-  // is ignored: the task must report its own failures.
-  void Spawn(Task<absl::Status> task) { Count(std::move(task)).Start(); }
+  // Runs `task` on this thread until it first suspends. A failed allocation in it is ignored:
+  // the task must report its own failures.
+  void Spawn(Task<> task) { Count(std::move(task)).Start(); }
 
   void Wait();
 
  private:
-  Detached Count(Task<absl::Status> task);
+  Detached Count(Task<> task);
 
   std::mutex mutex_;
   std::condition_variable finished_;

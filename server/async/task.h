@@ -19,22 +19,37 @@ namespace gradus::async {
 void* AllocateFrame(size_t bytes);
 void FreeFrame(void* frame, size_t bytes) noexcept;
 
+// Where a coroutine leaves its value.
+template <class T>
+struct Returned {
+  void return_value(T returned) { value.emplace(std::move(returned)); }
+  T Take() { return *std::move(value); }  // NOLINT(bugprone-unchecked-optional-access)
+
+  std::optional<T> value;
+};
+
+template <>
+struct Returned<void> {
+  void return_void() {}
+  void Take() {}
+};
+
 // The result of a coroutine, which starts when it is awaited. It may go on on another thread after
 // any co_await. Its reference parameters must outlive it, which they do if it is awaited at once.
 //
 // GCC 12 can destroy a braced temporary twice in an expression that has co_await in it, and
 // mishandles co_await in a condition or in the arms of ?:. Give such values names first.
-template <class T>
+template <class T = void>
 class [[nodiscard]] Task {
  public:
-  class promise_type {  // NOLINT(readability-identifier-naming): the language fixes this name.
+  // NOLINTNEXTLINE(readability-identifier-naming): the language fixes this name.
+  class promise_type : public Returned<T> {
    public:
     static void* operator new(size_t bytes) { return AllocateFrame(bytes); }
     static void operator delete(void* frame, size_t bytes) { FreeFrame(frame, bytes); }
 
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() noexcept { return {}; }
-    void return_value(T value) { result_.emplace(std::move(value)); }
     void unhandled_exception() { exception_ = std::current_exception(); }
 
     auto final_suspend() noexcept {
@@ -53,7 +68,6 @@ class [[nodiscard]] Task {
     // Of the coroutine's end and its caller's suspension, whichever comes second continues the
     // caller. Unlike symmetric transfer, this keeps the stack flat in unoptimised builds too.
     std::atomic<bool> rendezvous_ = false;
-    std::optional<T> result_;
     std::exception_ptr exception_;
   };
 
@@ -72,8 +86,8 @@ class [[nodiscard]] Task {
 
   T await_resume() {
     promise_type& promise = handle_.promise();
-    if (!promise.result_) std::rethrow_exception(promise.exception_);
-    return *std::move(promise.result_);
+    if (promise.exception_) std::rethrow_exception(promise.exception_);
+    return promise.Take();
   }
 
  private:

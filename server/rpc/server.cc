@@ -109,23 +109,22 @@ void Server::CountCalls(int64_t change) {
 
 // gRPC ends the process when one of its own small allocations fails. These two do the same, because
 // the server would otherwise stop accepting calls, or free one that gRPC is still using.
-async::Task<absl::Status> Server::AcceptCalls() try {
+async::Task<> Server::AcceptCalls() try {
   while (true) {
     auto stream = std::make_unique<Stream>();
     const bool accepted = co_await stream->Accept(*service_, *queue_);
-    if (!accepted) co_return absl::OkStatus();
+    if (!accepted) co_return;
     calls_.Spawn(Serve(std::move(stream)));
   }
 } catch (const std::bad_alloc&) {
   std::terminate();
 }
 
-async::Task<absl::Status> Server::Serve(std::unique_ptr<Stream> stream) try {
+async::Task<> Server::Serve(std::unique_ptr<Stream> stream) try {
   CountCalls(1);
   const absl::Status status = co_await handler_(*stream);
   co_await stream->Finish(status);
   CountCalls(-1);
-  co_return status;
 } catch (const std::bad_alloc&) {
   std::terminate();
 }

@@ -47,10 +47,10 @@ class Server {
 
  private:
   Server(Address address, Handler handler);
-  async::Task<absl::Status> AcceptCalls();
+  async::Task<> AcceptCalls();
   void Poll(size_t index);
   void CountCalls(int64_t change);
-  async::Task<absl::Status> Serve(std::unique_ptr<Stream> stream);
+  async::Task<> Serve(std::unique_ptr<Stream> stream);
 
   Address address_;
   const Handler handler_;

@@ -33,7 +33,7 @@ async::Task<Batch::Results> Batch::Run(std::span<Item> items) {
     absl::Status status = co_await batch.Prepare(i);
     if (!status.ok()) batch.results_[i] = std::move(status);
   }
-  const absl::Status reported_in_results = co_await batch.CommitMembers();
+  co_await batch.CommitMembers();
   co_return std::move(batch.results_);
 }
 
@@ -41,7 +41,7 @@ async::Task<absl::Status> Batch::Prepare(size_t index) {
   auto& [session, uid, contribution] = items_[index];
   SessionCache& cache = session->cache_;
   if (places_.contains(session) && IsCostlyToCopy(cache.state())) {
-    const absl::Status reported_in_results = co_await CommitMembers();
+    co_await CommitMembers();
   }
   const auto place = places_.find(session);
   Member* member = place != places_.end() ? &members_[place->second] : nullptr;
@@ -77,7 +77,7 @@ void Batch::Answer(Member& member, const SessionState& state) {
     results_[*index] = Session::ResultFor(state, items_[*index].contribution, /*replayed=*/false);
 }
 
-async::Task<absl::Status> Batch::CommitMembers() {
+async::Task<> Batch::CommitMembers() {
   std::vector<Draft> drafts;
   drafts.reserve(members_.size());
   for (Member& member : members_) drafts.push_back(std::move(member.draft));
@@ -90,9 +90,11 @@ async::Task<absl::Status> Batch::CommitMembers() {
       for (const size_t index : member.items) results_[index] = stored;
     }
   }
+  if (stored.ok()) {
+    for (const Member& member : members_) co_await member.session->cache_.SnapshotIfDue();
+  }
   members_.clear();
   places_.clear();
-  co_return stored;
 }
 
 }  // namespace gradus::session

@@ -27,15 +27,15 @@ class Batch {
     Session* session;
     Draft draft;
     std::vector<size_t> items;  // Those whose results rest on the draft.
-    std::optional<size_t>
-        unanswered;  // The item of the draft's latest change, until it has its result.
+    // The item of the draft's latest change, until it has its result.
+    std::optional<size_t> unanswered;
   };
 
   explicit Batch(std::span<Item> items) : items_(items), results_(items.size()) {}
 
   async::Task<absl::Status> Prepare(size_t index);
   void Answer(Member& member, const SessionState& state);
-  async::Task<absl::Status> CommitMembers();
+  async::Task<> CommitMembers();
 
   const std::span<Item> items_;
   Results results_;

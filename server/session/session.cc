@@ -104,8 +104,11 @@ async::Task<absl::StatusOr<StepResult>> Session::StepInRound(Turn& turn, Contrib
     if (round_.IsComplete(workers, now)) {
       co_await cache_.store().scheduler().ComputeIfLarge(4 * round_.bytes());
       absl::StatusOr<PendingStep> pending = round_.PrepareStep(cache_.state());
-      if (!pending.ok()) round_.Leave(receipt.worker);
-      GRADUS_CO_RETURN_IF_ERROR(pending.status());
+      if (!pending.ok()) {
+        round_.Leave(receipt.worker);
+        round_memory_.Set(round_.bytes());
+        co_return pending.status();
+      }
       Draft draft(cache_);
       draft.Add(*std::move(pending));
       GRADUS_CO_RETURN_IF_ERROR(co_await CommitAndNotify(draft));
@@ -115,11 +118,11 @@ async::Task<absl::StatusOr<StepResult>> Session::StepInRound(Turn& turn, Contrib
     if (now >= deadline) co_return round_.NoQuorum(workers);
     if (stop.stop_requested())
       co_return absl::CancelledError("the worker went away; its contribution is kept");
-    GRADUS_CO_RETURN_IF_ERROR(co_await Wait(turn, deadline, stop));
+    co_await Wait(turn, deadline, stop);
     GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
   }
   // Another server may have closed the round, without this worker.
-  OnChanged();
+  DropOutdatedRound();
   if (!cache_.state().retry_window().Has(receipt))
     co_return cache_.state().CheckContribution(contribution).status();
   co_return ResultFor(cache_.state(), contribution, repeated);
@@ -188,17 +191,22 @@ async::Task<absl::Status> Session::CommitAndNotify(Draft& draft) {
   const std::span drafts(&draft, 1);
   GRADUS_CO_RETURN_IF_ERROR(co_await Commit(drafts));
   OnChanged();
+  if (residence() == Residence::kDurable) co_await cache_.SnapshotIfDue();
   co_return absl::OkStatus();
 }
 
 void Session::OnChanged() {
+  DropOutdatedRound();
+  changed_.Notify();
+}
+
+void Session::DropOutdatedRound() {
   if (residence() == Residence::kAbsent) {
     round_.Clear();
   } else if (!round_.empty()) {
     round_.DropIfOutdated(cache_.state());
   }
   round_memory_.Set(round_.bytes());
-  changed_.Notify();
 }
 
 async::Task<absl::Status> Session::Delete(const std::string& uid) {
@@ -228,13 +236,12 @@ async::Task<absl::Status> Session::AwaitChange(std::string_view uid, uint64_t re
                                                std::stop_token stop) {
   Turn turn = co_await queue_.Enter();
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid, /*skip_head_check=*/true));
-  if (cache_.state().revision() != revision) co_return absl::OkStatus();
-  co_return co_await Wait(turn, std::nullopt, stop);
+  if (cache_.state().revision() == revision) co_await Wait(turn, std::nullopt, stop);
+  co_return absl::OkStatus();
 }
 
-async::Task<absl::Status> Session::Wait(Turn& turn,
-                                        std::optional<async::Clock::time_point> deadline,
-                                        std::stop_token stop) {
+async::Task<> Session::Wait(Turn& turn, std::optional<async::Clock::time_point> deadline,
+                            std::stop_token stop) {
   const auto wake_within = [&](std::chrono::microseconds period) {
     const async::Clock::time_point latest = async::Clock::now() + period;
     deadline = std::min(deadline.value_or(latest), latest);
@@ -249,7 +256,6 @@ async::Task<absl::Status> Session::Wait(Turn& turn,
   turn.reset();
   co_await wakeup;
   turn = co_await queue_.Enter();
-  co_return absl::OkStatus();
 }
 
 async::Task<std::optional<v1::Session>> Session::DescribeIfEphemeral() {

@@ -93,9 +93,10 @@ class Session {
   async::Task<absl::Status> JoinRound(const Contribution& contribution, const Receipt& receipt);
   async::Task<absl::Status> CommitAndNotify(Draft& draft);
   void OnChanged();
+  void DropOutdatedRound();
   // Gives up the turn until the session changes, the deadline passes or `stop` is requested.
-  async::Task<absl::Status> Wait(Turn& turn, std::optional<async::Clock::time_point> deadline,
-                                 std::stop_token stop);
+  async::Task<> Wait(Turn& turn, std::optional<async::Clock::time_point> deadline,
+                     std::stop_token stop);
 
   async::CommandQueue queue_;
   async::Signal changed_;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "gradus/core/linalg/buffers.h"
 #include "gradus/core/linalg/threads.h"
+#include "gradus/core/linalg/vector.h"
 
 namespace gradus::session {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "gradus/core/elementwise/rate.h"
+#include "gradus/core/elementwise/rule_inputs.h"
 #include "gradus/tests/support/objectives.h"
 
 namespace gradus::core {

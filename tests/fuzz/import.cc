@@ -86,7 +86,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
         ->Write(encoder);
     const gradus::format::Record record = gradus::format::ToExport(encoder.Finish());
     std::ofstream(fs::path((*arguments)[*count - 2]) / path.filename())
-        << fmt::format("{}{}", record.header, fmt::join(record.payload_bytes(), ""));
+        << fmt::to_string(fmt::join(record.parts(), ""));
   }
   return 0;
 }

@@ -81,7 +81,7 @@ std::string Saved(session::Session& session) {
   format::Encoder encoder;
   async::Wait(session.Copy())->Write(encoder);
   const format::Record record = format::ToExport(encoder.Finish());
-  return fmt::format("{}{}", record.header, fmt::join(record.payload_bytes(), ""));
+  return fmt::to_string(fmt::join(record.parts(), ""));
 }
 
 // Gives whether the request was accepted.

@@ -139,6 +139,19 @@ TEST_F(EveryStore, SnapshotKeepsTheEntriesThatCameWhileItWasWritten) {
   EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 3))[19'999], 5);
 }
 
+// The segments that a start finds are unchecked until the first sweep. One that a snapshot frees
+// before then must become a spare only once, or it would be removed while it was in use again.
+TEST_F(EveryStore, SegmentFreedBeforeTheFirstSweepIsSafeToReuse) {
+  Must(Create(At("a", 0), Holding(1, 20'000)));
+  Must(Append({To("a", 1, 2)}));
+  Reopen();
+  Must(store_->Compact("uid-a", 1, At("a", 1).Checksum(), Holding(3)));
+  Must(store_->Sweep());
+  Must(Append({To("a", 2, 4, 20'000)}));
+  Must(store_->Sweep());
+  EXPECT_EQ(Must(Held("a", RecordKind::kEntry, 2))[19'999], 4);
+}
+
 TEST_F(EveryStore, JobThatThrowsIsUndoneAndLeavesItsPlaceFree) {
   store_.reset();
   const std::unique_ptr<Database> database =

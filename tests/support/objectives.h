@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include <fmt/ranges.h>
 #include "gradus/core/format/snapshot.h"
 #include "gradus/core/settings/hyperparameters.h"
 #include "gradus/tests/support/checks.h"
@@ -10,9 +11,7 @@
 namespace gradus::testing {
 
 inline std::string BytesOf(const format::Record& record) {
-  std::string bytes = record.header;
-  for (const std::string_view part : record.payload_bytes()) bytes += part;
-  return bytes;
+  return fmt::to_string(fmt::join(record.parts(), ""));
 }
 
 using Objective = std::function<core::Evaluation(const core::Request&)>;

@@ -29,10 +29,16 @@ class Store:
         flags = self.server(release).flags
         return [str(word) for word in (release.server_program, "--listen", "127.0.0.1:0", *flags)]
 
-    def refusal(self, release, prefix=()):
+    def refusal(self, release, prefix=(), url=None):
         """Runs a server that must exit with code 1 before it listens, and returns its log."""
         done = subprocess.run(
-            [*prefix, "timeout", "30", *self.command(release)],
+            [
+                *prefix,
+                "timeout",
+                "30",
+                *self.command(release),
+                *(["--postgres", url] if url else []),
+            ],
             capture_output=True,
             text=True,
             env=clean_environment(),
@@ -131,6 +137,14 @@ class PostgresStore(Store):
     def tables(self):
         rows = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'gradus'")
         return {name for (name,) in rows}
+
+    def contents(self):
+        """A digest of each table's rows."""
+        digests = (
+            f"SELECT '{name}', md5(string_agg(t::text, '' ORDER BY t::text)) FROM {name} t"
+            for name in self.tables()
+        )
+        return dict(self.sql(" UNION ".join(digests)))
 
     def version(self):
         ((version,),) = self.sql("SELECT version FROM format")

@@ -9,7 +9,6 @@
 #include <ranges>
 
 #include "gradus/core/linalg/algebra.h"
-#include "gradus/core/search/direction.h"
 #include "gradus/core/search/methods.h"
 
 namespace gradus::core {

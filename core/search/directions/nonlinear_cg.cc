@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "gradus/core/linalg/algebra.h"
-#include "gradus/core/search/direction.h"
 #include "gradus/core/search/methods.h"
 
 namespace gradus::core {

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "gradus/core/linalg/algebra.h"
-#include "gradus/core/search/direction.h"
 #include "gradus/core/search/methods.h"
 
 namespace gradus::core {

@@ -26,13 +26,10 @@ class ExportUpload {
     // malloc maps a block of this size by itself, so it takes memory only as it is filled, and
     // gives it back to the system as soon as it has been read.
     constexpr size_t kBlockBytes = size_t{32} << 20;
-    while (!piece.empty()) {
-      if (blocks_.empty() || blocks_.back().size() == kBlockBytes)
-        blocks_.emplace_back().reserve(kBlockBytes);
-      const std::string_view taken = piece.substr(0, kBlockBytes - blocks_.back().size());
-      blocks_.back() += taken;
-      piece.remove_prefix(taken.size());
-    }
+    if (piece.empty()) return absl::OkStatus();
+    if (blocks_.empty() || blocks_.back().size() + piece.size() > kBlockBytes)
+      blocks_.emplace_back().reserve(kBlockBytes);
+    blocks_.back() += piece;
     return absl::OkStatus();
   }
 
@@ -78,21 +75,10 @@ Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request,
   session::MemoryBudget::Share held(call.sessions.transfers());
   if (record.size() > kSmallTransfer) GRADUS_CO_RETURN_IF_ERROR(held.Reserve(record.size()));
 
-  std::vector<std::string_view> parts = record.payload_bytes();
-  parts.insert(parts.begin(), record.header);
+  const std::vector<std::string_view> parts = record.parts();
   v1::ExportSessionResponse response;
-  std::string& piece = *response.mutable_data();
-  size_t left = record.size();
-  for (std::string_view part : parts) {
-    while (!part.empty()) {
-      const std::string_view taken = part.substr(0, kPieceBytes - piece.size());
-      piece += taken;
-      part.remove_prefix(taken.size());
-      left -= taken.size();
-      if (piece.size() < kPieceBytes && left > 0) continue;
-      GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
-      piece.clear();
-    }
+  for (core::Pieces pieces(parts, kPieceBytes); pieces.Next(*response.mutable_data());) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(response));
   }
   co_return absl::OkStatus();
 }

@@ -79,8 +79,7 @@ void AsyncStore::LeadGroup(Waiter& leader) noexcept {
   }
 }
 
-async::Task<absl::Status> AsyncStore::RunSnapshot(size_t bytes,
-                                                  std::function<void()> write_snapshot) {
+async::Task<> AsyncStore::RunSnapshot(size_t bytes, std::function<void()> write_snapshot) {
   auto held = std::make_unique<MemoryBudget::Share>(snapshot_memory_);
   if (held->Reserve(bytes).ok()) {
     background_.Spawn(RunInBackground(std::move(held), std::move(write_snapshot)));
@@ -88,14 +87,12 @@ async::Task<absl::Status> AsyncStore::RunSnapshot(size_t bytes,
     co_await scheduler_.IoFor(bytes);
     std::exchange(write_snapshot, nullptr)();
   }
-  co_return absl::OkStatus();
 }
 
-async::Task<absl::Status> AsyncStore::RunInBackground(
+async::Task<> AsyncStore::RunInBackground(
     [[maybe_unused]] std::unique_ptr<MemoryBudget::Share> held, std::function<void()> job) {
   co_await scheduler_.background.Enter();
   if (!stopping_) job();
-  co_return absl::OkStatus();
 }
 
 }  // namespace gradus::session

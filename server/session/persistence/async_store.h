@@ -33,7 +33,7 @@ class AsyncStore {
 
   // Runs `write_snapshot`, which keeps `bytes` of memory alive, in the background. If too much is
   // being kept alive already, this waits for it to finish.
-  async::Task<absl::Status> RunSnapshot(size_t bytes, std::function<void()> write_snapshot);
+  async::Task<> RunSnapshot(size_t bytes, std::function<void()> write_snapshot);
 
   // Waits until nothing is running in the background.
   void Drain() { background_.Wait(); }
@@ -59,8 +59,8 @@ class AsyncStore {
 
   async::Task<absl::Status> CommitInGroup(store::Transaction transaction);
   void LeadGroup(Waiter& leader) noexcept;
-  async::Task<absl::Status> RunInBackground(std::unique_ptr<MemoryBudget::Share> held,
-                                            std::function<void()> job);
+  async::Task<> RunInBackground(std::unique_ptr<MemoryBudget::Share> held,
+                                std::function<void()> job);
 
   store::Store& store_;
   async::Scheduler& scheduler_;

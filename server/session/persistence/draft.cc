@@ -64,8 +64,7 @@ async::Task<absl::Status> Commit(std::span<Draft> drafts) {
     draft.MarkCommitUnknown();
     std::ranges::move(draft.revisions_, std::back_inserter(revisions));
   }
-  const bool durable = !revisions.empty();
-  if (durable) {
+  if (!revisions.empty()) {
     const absl::Status stored = co_await drafts[0].cache_->store().Commit(revisions);
     if (core::HasReason(stored, store::kStoreFailed))
       spdlog::error("session {}: {}", revisions[0].head.name.id, core::Message(stored));
@@ -73,9 +72,6 @@ async::Task<absl::Status> Commit(std::span<Draft> drafts) {
     revisions.clear();
   }
   for (Draft& draft : drafts) draft.ApplyToCache();
-  for (Draft& draft : durable ? drafts : drafts.first(0)) {
-    GRADUS_CO_RETURN_IF_ERROR(co_await draft.cache_->SnapshotIfDue());
-  }
   co_return absl::OkStatus();
 }
 

@@ -144,11 +144,11 @@ bool SessionCache::is_snapshot_under_way() const {
          snapshot_size_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-async::Task<absl::Status> SessionCache::SnapshotIfDue() {
-  if (residence_ != Residence::kDurable || is_snapshot_under_way()) co_return absl::OkStatus();
+async::Task<> SessionCache::SnapshotIfDue() {
+  if (residence_ != Residence::kDurable || is_snapshot_under_way()) co_return;
   try {
     if (snapshot_size_.valid()) loaded_->log.OnSnapshotEnded(snapshot_size_.get());
-    if (!loaded_->log.IsLong()) co_return absl::OkStatus();
+    if (!loaded_->log.IsLong()) co_return;
 
     // The copy shares the state's vectors, so the session steps on while they are hashed and
     // written.
@@ -164,11 +164,10 @@ async::Task<absl::Status> SessionCache::SnapshotIfDue() {
     };
     snapshot_size_ = std::exchange(size, nullptr)->get_future();
     loaded_->log.OnSnapshotBegun();
-    co_return co_await store_.RunSnapshot(state().footprint(), std::move(write));
+    co_await store_.RunSnapshot(state().footprint(), std::move(write));
   } catch (const std::exception& error) {
     spdlog::warn("no snapshot of session {}: {}", name_.id, error.what());
   }
-  co_return absl::OkStatus();
 }
 
 }  // namespace gradus::session

@@ -48,7 +48,7 @@ class SessionCache {
 
   // Begins a snapshot if the log is long and none is under way. A failure loses nothing, so it is
   // only logged.
-  async::Task<absl::Status> SnapshotIfDue();
+  async::Task<> SnapshotIfDue();
 
   // Any thread may call these at any time.
   AsyncStore& store() const { return store_; }
@@ -73,11 +73,11 @@ class SessionCache {
   const store::SessionName name_;
   AsyncStore& store_;
   std::unique_ptr<Loaded> loaded_;
-  bool commit_unknown_ =
-      false;  // A commit failed, and only the store knows whether it took effect.
+  // A commit failed, and only the store knows whether it took effect.
+  bool commit_unknown_ = false;
   std::optional<Timestamp> expires_;
-  std::future<size_t>
-      snapshot_size_;  // It is valid from when a snapshot begins until its end is noticed.
+  // It is valid from when a snapshot begins until its end is noticed.
+  std::future<size_t> snapshot_size_;
   MemoryBudget::Share memory_;
   std::atomic<Residence> residence_ = Residence::kAbsent;
   std::atomic<Timestamp> last_used_ = 0;

@@ -28,7 +28,8 @@ store::Head MakeHead(const store::SessionName& name, const proto::Summary& summa
 }
 
 store::Record ToStore(format::Record record) {
-  std::vector<std::string_view> payload = record.payload_bytes();
+  std::vector<std::string_view> payload = record.parts();
+  payload.erase(payload.begin());
   return {std::move(record.header), std::move(payload),
           std::make_shared<const std::vector<core::Vector>>(std::move(record.payload))};
 }

@@ -173,7 +173,7 @@ void SessionState::Apply(Pending&& pending, Timestamp time) noexcept {
 void SessionState::Write(format::Encoder& encoder) const {
   format::WriteRun(run_, encoder);
   format::proto::Snapshot& snapshot = *encoder.header().mutable_snapshot();
-  WriteSettings(run_.spec(), policy_, encoder, *snapshot.mutable_settings());
+  WritePolicy(policy_, *snapshot.mutable_settings()->mutable_spec());
   encoder.Write(*this, *snapshot.mutable_server());
 }
 
@@ -194,7 +194,7 @@ absl::StatusOr<SessionState> SessionState::Read(const format::Decoder& decoder) 
 void WriteSettings(const core::Spec& spec, const Policy& policy, format::Encoder& encoder,
                    format::proto::Settings& out) {
   format::WriteSettings(spec, encoder, out);
-  *out.mutable_spec() = ToProtoWithoutBounds(spec, policy);
+  WritePolicy(policy, *out.mutable_spec());
 }
 
 absl::StatusOr<Settings> ReadSettings(const format::proto::Settings& stored,

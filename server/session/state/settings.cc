@@ -35,15 +35,19 @@ std::chrono::microseconds Workers::timeout() const {
   return RoundsOf(*this).timeout.value_or(std::chrono::minutes(10));
 }
 
-v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& policy) {
+void WritePolicy(const Policy& policy, v1::SessionSpec& out) {
   Policy in_force = policy;
   if (policy.workers && policy.has_rounds()) {
     in_force.workers = {policy.workers->count,
                         Rounds{policy.workers->quorum(), policy.workers->timeout()}};
   }
+  format::ToMessage(in_force, out);
+}
+
+v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& policy) {
   v1::SessionSpec out;
   format::ToProto(spec, out);
-  format::ToMessage(in_force, out);
+  WritePolicy(policy, out);
   return out;
 }
 

@@ -62,6 +62,8 @@ struct Settings {
   bool operator==(const Settings&) const = default;
 };
 
+// Adds the policy, with its defaults, to `out`.
+void WritePolicy(const Policy& policy, v1::SessionSpec& out);
 // Writes every setting but the bounds, with the defaults of the policy. The spec must be resolved.
 v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& policy);
 

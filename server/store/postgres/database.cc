@@ -78,23 +78,13 @@ class PieceTable final : public Blobs {
 
   absl::Status Insert(Sql& sql, uint64_t id, Parts parts) override {
     constexpr size_t kPieceBytes = size_t{1} << 20;
+    core::Pieces pieces(parts, kPieceBytes);
     std::string piece;
-    uint64_t place = 0;
-    const auto flush = [&] {
-      absl::Status status =
-          sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place++, piece});
-      piece.clear();
-      return status;
-    };
-    for (std::string_view part : parts) {
-      while (!part.empty()) {
-        const std::string_view taken = part.substr(0, kPieceBytes - piece.size());
-        piece += taken;
-        part.remove_prefix(taken.size());
-        if (piece.size() == kPieceBytes) GRADUS_RETURN_IF_ERROR(flush());
-      }
+    for (uint64_t place = 0; pieces.Next(piece); ++place) {
+      GRADUS_RETURN_IF_ERROR(
+          sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place, piece}));
     }
-    return piece.empty() ? absl::OkStatus() : flush();
+    return absl::OkStatus();
   }
 
   absl::Status Delete(Sql& sql, uint64_t id) override {

@@ -1,5 +1,6 @@
 """Today's server takes over a store from the real server of release 0.1."""
 
+import itertools
 import random
 import re
 import subprocess
@@ -9,9 +10,10 @@ import answers
 import pytest
 from api_0_1 import Api
 from harness import clean_environment, wait_until
+from proxy import failing_postgres
 from releases import RELEASE_0_1, TODAY
 from scenarios import HYPERGRADIENT_RULES, Player, Scenario
-from stores import SqliteStore
+from stores import PostgresStore, SqliteStore
 
 pytestmark = pytest.mark.upgrade
 
@@ -173,6 +175,29 @@ def test_migration_killed_at_random_moments_finishes_on_the_next_start(store, ol
         assert (copy.version(), copy.leftovers()) == (2, set())
         copy.remove()
     assert interrupted >= 2, "too few of the kills fell during a migration"
+
+
+@pytest.mark.parametrize("delivered", [False, True], ids=["statement lost", "answer lost"])
+def test_migration_on_postgres_that_fails_at_each_statement_changes_nothing(
+    cluster, tmp_path, delivered
+):
+    store = PostgresStore(tmp_path, cluster)
+    scenarios = [Scenario("rule", "adam", size=50_000), Scenario("search", "lbfgs")]
+    recorded, _ = answers.record(store.server(RELEASE_0_1), scenarios)
+    before = store.contents()
+    failures = 0
+    with failing_postgres(store.url, delivered) as proxy:
+        for proxy.statements_left in itertools.count():
+            log = store.refusal(TODAY, url=proxy.url)
+            if store.version() == 2:
+                break
+            assert store.contents() == before, log
+            failures += BEGUN in log
+    assert failures >= 20, "too few of the failures fell during the migration"
+    with store.served_by(TODAY) as api:
+        answers.check_nothing_is_lost(api, scenarios, recorded)
+    assert store.leftovers() == set()
+    store.remove()
 
 
 def test_0_1_can_serve_a_store_whose_migration_was_killed(store, old):

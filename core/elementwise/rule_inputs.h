@@ -1,8 +1,10 @@
-// Before a rule sees a gradient, it is split into groups, clipped, and given its weight decay.
+// What a rule is given at a step. The gradient is split into groups, clipped, and given its weight
+// decay. The learning rate comes from the caller, a schedule or the hypergradient.
+
 #pragma once
 
 #include <absl/container/inlined_vector.h>
-
+#include "gradus/core/base/error.h"
 #include "gradus/core/spec.h"
 #include "gradus/core/state.h"
 
@@ -28,5 +30,14 @@ double ClipScale(const Clipping& clipping, const Vector& gradient, const Segment
 // The gradient as the rule will see it, times each segment's rate scale: the g of a hypergradient.
 Vector ScaledGradient(const Clipping& clipping, double clip_scale, const Segments& segments,
                       const Vector& gradient, const Vector& point);
+
+// The schedule's factor on the learning rate. Moves are counted from 1.
+double ScheduleFactor(const Schedule& schedule, uint64_t move);
+
+// The rate that came with the evaluation, or else the session's rate under its schedule.
+absl::StatusOr<double> ScheduledRate(const Spec& spec, uint64_t move, const Evaluation& evaluation);
+
+// α ← max(α + η g·p, floor), for a rule whose rate follows its hypergradient.
+double AdaptedRate(const Spec& spec, const RuleState& rule, const Vector& gradient);
 
 }  // namespace gradus::core
