@@ -45,6 +45,8 @@ add_subdirectory(proto)
 add_subdirectory(core)
 add_subdirectory(client)
 if(GRADUS_PROGRAMS)
+  # Only headers of Boost are used, which some packages ship with no CMake config.
+  find_path(BOOST_HEADERS boost/tokenizer.hpp REQUIRED)
   find_package(CLI11 CONFIG REQUIRED)
   find_package(nlohmann_json CONFIG REQUIRED)
   find_package(OpenSSL REQUIRED)

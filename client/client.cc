@@ -10,7 +10,6 @@ namespace gradus {
 namespace {
 
 using Stub = internal::Connection::Stub;
-using CreateCall = grpc::ClientWriter<v1::CreateSessionRequest>;
 
 template <class Response>
 absl::StatusOr<v1::Session> SessionOf(const absl::StatusOr<Response>& response) {
@@ -20,8 +19,10 @@ absl::StatusOr<v1::Session> SessionOf(const absl::StatusOr<Response>& response) 
 
 // Sends `bytes` in chunks, in the field that `place` picks. A failed write shows in the call's
 // status.
-void Upload(CreateCall& call, std::string_view bytes, v1::DataType type, auto place) {
-  for (v1::CreateSessionRequest message; !bytes.empty();) {
+template <class Request>
+void SendChunks(grpc::ClientWriter<Request>& call, std::string_view bytes, v1::DataType type,
+                auto place) {
+  for (Request message; !bytes.empty();) {
     v1::Vector& chunk = *place(message);
     chunk.mutable_raw()->assign(bytes.substr(0, internal::kChunkBytes));
     bytes.remove_prefix(chunk.raw().size());
@@ -31,15 +32,47 @@ void Upload(CreateCall& call, std::string_view bytes, v1::DataType type, auto pl
   }
 }
 
-void UploadBound(CreateCall& call, const v1::Vector& side, v1::Vector* (v1::Bounds::*field)()) {
-  const auto place = [field](v1::CreateSessionRequest& message) {
-    return (message.mutable_spec()->mutable_bounds()->*field)();
+// Sends a request on a stream: first all but its vectors, then its bounds, then what `send_more`
+// sends, and last the word that it is whole.
+template <class Request, class Response>
+absl::StatusOr<v1::Session> Upload(
+    internal::Connection& connection,
+    std::unique_ptr<grpc::ClientWriter<Request>> (Stub::*method)(grpc::ClientContext*, Response*),
+    Request first,
+    const std::function<void(grpc::ClientWriter<std::type_identity_t<Request>>&)>& send_more =
+        nullptr) {
+  v1::Bounds bounds;
+  bounds.Swap(first.mutable_spec()->mutable_bounds());
+  const auto send_bound = [&](auto& call, bool is_set, const v1::Vector& side,
+                              v1::Vector* (v1::Bounds::*field)()) {
+    const auto place = [field](Request& message) {
+      return (message.mutable_spec()->mutable_bounds()->*field)();
+    };
+    SendChunks(call, internal::BytesOf(side.values()), v1::DATA_TYPE_FLOAT64, place);
+    SendChunks(call, side.raw(), side.raw_type(), place);
+    if (!is_set || !side.values().empty() || !side.raw().empty()) return;
+    // A side that is set and empty removes that bound.
+    Request empty;
+    place(empty);
+    call.Write(empty);
   };
-  Upload(
-      call,
-      {reinterpret_cast<const char*>(side.values().data()), side.values().size() * sizeof(double)},
-      v1::DATA_TYPE_FLOAT64, place);
-  Upload(call, side.raw(), side.raw_type(), place);
+  first.set_more(true);
+  Request last;
+  last.set_more(false);
+
+  Response response;
+  const absl::Status status =
+      connection.Call(first.session_id(), [&](grpc::ClientContext& context) {
+        const auto call = (connection.stub().*method)(&context, &response);
+        call->Write(first);
+        send_bound(*call, bounds.has_lower(), bounds.lower(), &v1::Bounds::mutable_lower);
+        send_bound(*call, bounds.has_upper(), bounds.upper(), &v1::Bounds::mutable_upper);
+        if (send_more) send_more(*call);
+        call->WriteLast(last, {});
+        return call->Finish();
+      });
+  if (!status.ok()) return status;
+  return response.session();
 }
 
 }  // namespace
@@ -57,26 +90,16 @@ absl::StatusOr<v1::Session> Client::CreateFromBytes(const v1::SessionSpec& spec,
   first.set_request_id(internal::NewRequestId());
   first.set_dimension(dimension);
   *first.mutable_spec() = spec;
-  first.mutable_spec()->clear_bounds();
-
-  v1::CreateSessionResponse response;
-  const absl::Status status = connection_->Call(options.id, [&](grpc::ClientContext& context) {
-    const auto call = connection_->stub().StreamCreateSession(&context, &response);
-    call->Write(first);
-    UploadBound(*call, spec.bounds().lower(), &v1::Bounds::mutable_lower);
-    UploadBound(*call, spec.bounds().upper(), &v1::Bounds::mutable_upper);
-    Upload(*call, start, type,
-           [](v1::CreateSessionRequest& message) { return message.mutable_initial_point(); });
-    call->WritesDone();
-    return call->Finish();
+  return Upload(*connection_, &Stub::StreamCreateSession, std::move(first), [&](auto& call) {
+    SendChunks(call, start, type,
+               [](v1::CreateSessionRequest& message) { return message.mutable_initial_point(); });
   });
-  if (!status.ok()) return status;
-  return response.session();
 }
 
-absl::StatusOr<v1::Session> Client::Get(const std::string& id) const {
+absl::StatusOr<v1::Session> Client::Get(const std::string& id, const std::string& uid) const {
   v1::GetSessionRequest request;
   request.set_session_id(id);
+  request.set_session_uid(uid);
   return SessionOf(connection_->Unary(&Stub::GetSession, id, request));
 }
 
@@ -94,7 +117,7 @@ absl::StatusOr<std::vector<v1::Session>> Client::List() const {
 }
 
 absl::StatusOr<v1::Session> Client::Update(const v1::UpdateSessionRequest& request) const {
-  return SessionOf(connection_->Unary(&Stub::UpdateSession, request.session_id(), request));
+  return Upload(*connection_, &Stub::StreamUpdateSession, request);
 }
 
 absl::Status Client::Delete(const std::string& id, const std::string& uid) const {
@@ -113,29 +136,38 @@ absl::Status Client::Delete(const std::string& id, const std::string& uid) const
 
 absl::Status Client::History(v1::ReadHistoryRequest request,
                              const std::function<bool(const v1::Progress&)>& visit) const {
-  return connection_->Call(request.session_id(), [&](grpc::ClientContext& context) {
-    const auto call = connection_->stub().ReadHistory(&context, request);
-    for (v1::ReadHistoryResponse response; call->Read(&response);) {
-      for (const v1::Progress& entry : response.entries()) {
-        request.set_after_step(entry.steps());
-        if (visit(entry)) continue;
-        context.TryCancel();
-        call->Finish();
-        return grpc::Status::OK;
+  absl::Status status;
+  // A call that breaks after it has brought entries starts a new wait for the server.
+  for (bool again = true; std::exchange(again, false);) {
+    status = connection_->Call(request.session_id(), [&](grpc::ClientContext& context) {
+      const uint64_t before = request.after_step();
+      const auto call = connection_->stub().ReadHistory(&context, request);
+      for (v1::ReadHistoryResponse response; call->Read(&response);) {
+        for (const v1::Progress& entry : response.entries()) {
+          request.set_after_step(entry.steps());
+          if (visit(entry)) continue;
+          context.TryCancel();
+          call->Finish();
+          return grpc::Status::OK;
+        }
       }
-    }
-    return call->Finish();
-  });
+      const grpc::Status ending = call->Finish();
+      again = !ending.ok() && request.after_step() > before;
+      return again ? grpc::Status::OK : ending;
+    });
+  }
+  return status;
 }
 
 absl::StatusOr<v1::Session> Client::Fork(v1::ForkSessionRequest request) const {
   if (request.request_id().empty()) request.set_request_id(internal::NewRequestId());
-  return SessionOf(connection_->Unary(&Stub::ForkSession, request.session_id(), request));
+  return Upload(*connection_, &Stub::StreamForkSession, std::move(request));
 }
 
-absl::StatusOr<std::string> Client::Export(const std::string& id) const {
+absl::StatusOr<std::string> Client::Export(const std::string& id, const std::string& uid) const {
   v1::ExportSessionRequest request;
   request.set_session_id(id);
+  request.set_session_uid(uid);
   std::string data;
   const absl::Status status = connection_->Call(id, [&](grpc::ClientContext& context) {
     data.clear();
@@ -166,9 +198,11 @@ absl::StatusOr<v1::Session> Client::Import(const std::string& id, std::string_vi
   return response.session();
 }
 
-absl::StatusOr<v1::DiagnoseSessionResponse> Client::Diagnose(const std::string& id) const {
+absl::StatusOr<v1::DiagnoseSessionResponse> Client::Diagnose(const std::string& id,
+                                                             const std::string& uid) const {
   v1::DiagnoseSessionRequest request;
   request.set_session_id(id);
+  request.set_session_uid(uid);
   return connection_->Unary(&Stub::DiagnoseSession, id, request);
 }
 

@@ -47,7 +47,8 @@ class Client {
     return Attach<Scalar>(Get(id));
   }
 
-  absl::StatusOr<v1::Session> Get(const std::string& id) const;
+  // Wherever there is a `uid`, the session must have it, unless it is empty.
+  absl::StatusOr<v1::Session> Get(const std::string& id, const std::string& uid = "") const;
   absl::StatusOr<std::vector<v1::Session>> List() const;
   absl::StatusOr<v1::Session> Update(const v1::UpdateSessionRequest& request) const;
   absl::Status Delete(const std::string& id, const std::string& uid = "") const;
@@ -57,10 +58,11 @@ class Client {
                        const std::function<bool(const v1::Progress&)>& visit) const;
 
   absl::StatusOr<v1::Session> Fork(v1::ForkSessionRequest request) const;
-  absl::StatusOr<std::string> Export(const std::string& id) const;
+  absl::StatusOr<std::string> Export(const std::string& id, const std::string& uid = "") const;
   absl::StatusOr<v1::Session> Import(const std::string& id, std::string_view data) const;
 
-  absl::StatusOr<v1::DiagnoseSessionResponse> Diagnose(const std::string& id) const;
+  absl::StatusOr<v1::DiagnoseSessionResponse> Diagnose(const std::string& id,
+                                                       const std::string& uid = "") const;
   absl::StatusOr<v1::AnalyzeMomentumResponse> AnalyzeMomentum(
       const v1::AnalyzeMomentumRequest& request) const;
 

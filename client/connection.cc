@@ -5,6 +5,7 @@
 #include <absl/strings/cord.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <grpcpp/create_channel.h>
 
@@ -21,13 +22,23 @@ namespace {
 
 constexpr const char* kReasonKey = "gradus-reason";
 
+// A ping is sent this often, and its answer is awaited for as long, so that a frozen server is
+// noticed well within the time that the caller will wait.
+std::chrono::milliseconds PingPeriod(const ClientOptions& options) {
+  return std::chrono::milliseconds(
+      static_cast<int>(std::clamp(options.retry_timeout.count() / 3, 1.0, 25.0) * 1000));
+}
+
 // Refuses options that are incomplete, or that would send a token in the clear.
 absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const ClientOptions& options) {
   constexpr std::string_view kTlsScheme = "tls://";
   bool tls = options.address.starts_with(kTlsScheme);
   const std::string target = options.address.substr(tls ? kTlsScheme.size() : 0);
   grpc::SslCredentialsOptions pem;
-  for (const auto& [path, text] : {std::pair(&options.tls_ca, &pem.pem_root_certs),
+  // gRPC finds the system's authorities, but does not know this way of naming them.
+  const std::string authority =
+      options.tls_ca.empty() && tls ? FromEnvironment("SSL_CERT_FILE") : options.tls_ca;
+  for (const auto& [path, text] : {std::pair(&authority, &pem.pem_root_certs),
                                    std::pair(&options.client_cert, &pem.pem_cert_chain),
                                    std::pair(&options.client_key, &pem.pem_private_key)}) {
     if (path->empty()) continue;
@@ -54,9 +65,12 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const ClientOptions& 
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // Keepalive pings notice a server that has frozen or vanished.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  // Keepalive pings notice a server that has frozen or vanished. Newer gRPC has the second
+  // time-out.
+  const int ping_ms = static_cast<int>(PingPeriod(options).count());
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", ping_ms);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (local) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return grpc::CreateCustomChannel(
@@ -64,11 +78,14 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const ClientOptions& 
 }
 
 // Whether the call may succeed if it is sent again. When a server dies behind a proxy, the call
-// ends as CANCELLED, INTERNAL or UNKNOWN, with no reason. CANCELLED with a reason means that a
-// proxy's reset overtook the server's real status, and a retry will bring that status.
+// ends as CANCELLED, INTERNAL or UNKNOWN, with no reason. A server whose buffers are full cuts a
+// call as RESOURCE_EXHAUSTED, with none either.
 bool IsTransient(const absl::Status& status) {
+  const bool buffers_full =
+      absl::IsResourceExhausted(status) && !absl::StrContains(status.message(), "larger than max");
   return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
-         ((absl::IsInternal(status) || absl::IsUnknown(status)) && ReasonOf(status).empty());
+         ((absl::IsInternal(status) || absl::IsUnknown(status) || buffers_full) &&
+          ReasonOf(status).empty());
 }
 
 }  // namespace
@@ -102,12 +119,20 @@ absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
     const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY ||
                            channel_->WaitForConnected(std::chrono::system_clock::now() +
                                                       std::chrono::milliseconds(500));
+    const Clock::time_point began = Clock::now();
     absl::Status status = connected ? attempt() : ExplainUnreachable();
     if (connected) answered_ = true;
     if (!IsTransient(status)) return status;
 
-    if (!first_failure) first_failure = Clock::now();
-    const auto waited = Clock::now() - *first_failure;
+    // A call that outlasts the pings had a live server, so any earlier outage was over. One that
+    // the pings end has been waiting on a dead server for as long as they take.
+    const Clock::time_point now = Clock::now();
+    const auto detection = 2 * PingPeriod(options_);
+    if (now - began > detection * 5 / 4 && ReasonOf(status).empty()) first_failure.reset();
+    const bool was_frozen = absl::StrContains(status.message(), "keepalive") ||
+                            absl::StrContains(status.message(), "ping timeout");
+    if (!first_failure) first_failure = was_frozen ? std::max(began, now - detection) : now;
+    const auto waited = now - *first_failure;
     if (waited >= (answered_ ? options_.retry_timeout : options_.connect_timeout)) return status;
     if (answered_ && waited >= std::chrono::seconds(1) && options_.on_waiting &&
         !std::exchange(reported, true)) {
@@ -154,11 +179,22 @@ void Connection::AddMetadata(grpc::ClientContext& context, const std::string& se
 
 absl::Status StatusOf(const grpc::Status& status, const grpc::ClientContext& context) {
   if (status.ok()) return absl::OkStatus();
-  absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-  for (const auto& [key, value] : context.GetServerTrailingMetadata()) {
-    if (!key.starts_with("gradus-")) continue;
-    result.SetPayload({key.data(), key.size()},
-                      absl::Cord(absl::string_view(value.data(), value.size())));
+  const auto trailer = [&](const char* key) {
+    const auto found = context.GetServerTrailingMetadata().find(key);
+    return found != context.GetServerTrailingMetadata().end()
+               ? std::string(found->second.data(), found->second.size())
+               : "";
+  };
+  // A proxy replaces the status of a call that is refused while its client is still sending.
+  int code = 0;
+  absl::Status result =
+      absl::SimpleAtoi(trailer("gradus-code"), &code) && code != 0
+          ? absl::Status(static_cast<absl::StatusCode>(code), trailer("gradus-message-bin"))
+          : absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                         status.error_message());
+  for (const char* key : {kReasonKey, "gradus-expected-step"}) {
+    if (const std::string value = trailer(key); !value.empty())
+      result.SetPayload(key, absl::Cord(absl::string_view(value)));
   }
   return result;
 }

@@ -106,8 +106,8 @@ class BasicSession {
     untyped_.SetWorker(rank);
     return Refresh();
   }
-  // From now on, makes each step a call of its own. That is slower, but it keeps no stream open
-  // between steps.
+  // From now on, makes each step a call of its own. That is slower, but it has no stream open
+  // even for the second that the server keeps an idle one.
   void AvoidStreams() { untyped_.AvoidStreams(); }
 
   // Catches up with steps and updates that were made elsewhere. With `rows`, the point holds only
@@ -116,18 +116,24 @@ class BasicSession {
     return SwapPointsIfOk(untyped_.Refresh(rows, ResizerOf(next_point_)));
   }
 
-  absl::StatusOr<Vector> Solution(const std::optional<Rows>& rows = {}) const {
-    return Read(v1::POINT_KIND_SOLUTION, rows);
+  // With a Scalar that is narrower than the state, Solution<double>() gives every digit.
+  template <class As = Scalar>
+  absl::StatusOr<Eigen::VectorX<As>> Solution(const std::optional<Rows>& rows = {}) const {
+    return Read<As>(v1::POINT_KIND_SOLUTION, rows);
   }
-  absl::StatusOr<Vector> Read(v1::PointKind kind, const std::optional<Rows>& rows = {}) const {
-    Vector point;
-    const auto reply = untyped_.Read(kind, rows, ResizerOf(point));
+
+  template <class As = Scalar>
+  absl::StatusOr<Eigen::VectorX<As>> Read(v1::PointKind kind,
+                                          const std::optional<Rows>& rows = {}) const {
+    Eigen::VectorX<As> point;
+    const auto reply =
+        untyped_.Read(kind, rows, internal::kWireType<As>, sizeof(As), ResizerOf(point));
     if (!reply.ok()) return reply.status();
     return point;
   }
 
  private:
-  static internal::ResizeVector ResizerOf(Vector& vector) {
+  static internal::ResizeVector ResizerOf(auto& vector) {
     return [&vector](size_t size) {
       const auto wanted = static_cast<Eigen::Index>(size);
       if (vector.size() != wanted) vector.conservativeResize(wanted);

@@ -18,6 +18,8 @@ bool BlockingQueue::Wait() {
 
 StepStream::StepStream(Connection& connection, const std::string& session_id) {
   connection.AddMetadata(*context_, session_id);
+  context_->AddMetadata("gradus-reopens",
+                        "1");  // The server then closes the stream when it is idle.
   call_ = grpc::GenericStub(connection.channel())
               .PrepareCall(context_.get(), "/gradus.v1.OptimizerService/StreamSteps", queue_.get());
   call_->StartCall(queue_.tag());

@@ -43,6 +43,14 @@ class ChunkReceiver {
   size_t filled_bytes_ = 0;
 };
 
+absl::Status CheckHasPoint(const v1::StepResponse& reply) {
+  if (!reply.has_next() || reply.next().has_point()) return absl::OkStatus();
+  return absl::OutOfRangeError(
+      "the step was applied, but this session's Scalar cannot hold the next point; open the "
+      "session "
+      "with a wider one");
+}
+
 void CopyRows(const Rows& rows, v1::Rows& message) {
   message.mutable_indices()->Assign(rows.begin(), rows.end());
 }
@@ -66,12 +74,20 @@ UntypedSession::~UntypedSession() = default;
 
 absl::Status UntypedSession::Tell(std::string_view gradient, const Report& report,
                                   const ResizeVector& next) {
+  absl::Status status = Step(gradient, report, next);
+  // Another worker may have taken the last step, which is no fault of this one.
+  if (worker_ && ReasonOf(status) == "STOPPED") status = Refresh(std::nullopt, next);
+  if (progress_.state() != v1::SESSION_STATE_RUNNING) stream_.reset();
+  return status;
+}
+
+absl::Status UntypedSession::Step(std::string_view gradient, const Report& report,
+                                  const ResizeVector& next) {
   if (!use_stream_) {
     v1::StepRequest request;
     FillUnaryRequest(gradient, report, request);
     const auto reply = connection_->Unary(&Connection::Stub::Step, id_, request);
-    if (reply.ok()) AcceptUnaryReply(*reply, report, next);
-    return reply.status();
+    return reply.ok() ? AcceptUnaryReply(*reply, report, next) : reply.status();
   }
   return connection_->Retry([&] {
     if (!stream_) stream_ = std::make_unique<StepStream>(*connection_, id_);
@@ -89,6 +105,7 @@ absl::Status UntypedSession::StepOnStream(std::string_view gradient, const Repor
 
   // Only the first message has these, and each read overwrites it.
   const v1::StepResponse& reply = stream_->response.message;
+  if (absl::Status missing = CheckHasPoint(reply); !missing.ok()) return missing;
   const v1::Progress progress = reply.progress();
   const v1::Want want = reply.next().want();
   ChunkReceiver receiver(next, element_bytes_,
@@ -130,14 +147,14 @@ absl::StatusOr<std::vector<absl::Status>> UntypedSession::TellAll(
   if (!status.ok()) return status;
   for (size_t i = 0; i < entries.size(); ++i) {
     if (!statuses[i].ok()) continue;
-    entries[i].session->AcceptUnaryReply(response.results(static_cast<int>(i)).step(),
-                                         *entries[i].report, entries[i].next);
+    statuses[i] = entries[i].session->AcceptUnaryReply(response.results(static_cast<int>(i)).step(),
+                                                       *entries[i].report, entries[i].next);
   }
   return statuses;
 }
 
 absl::Status UntypedSession::Refresh(const std::optional<Rows>& rows, const ResizeVector& next) {
-  const auto first = Read(v1::POINT_KIND_NEXT, rows, next);
+  const auto first = Read(v1::POINT_KIND_NEXT, rows, wire_type_, element_bytes_, next);
   if (!first.ok()) return first.status();
   progress_ = first->progress();
   want_ = first->want();
@@ -147,17 +164,18 @@ absl::Status UntypedSession::Refresh(const std::optional<Rows>& rows, const Resi
 
 absl::StatusOr<v1::ReadPointResponse> UntypedSession::Read(v1::PointKind kind,
                                                            const std::optional<Rows>& rows,
+                                                           v1::DataType type, size_t element_bytes,
                                                            const ResizeVector& target) const {
   v1::ReadPointRequest request;
   request.set_session_id(id_);
   request.set_session_uid(uid_);
   request.set_kind(kind);
-  request.set_raw_type(wire_type_);
+  request.set_raw_type(type);
   if (worker_) request.set_worker(*worker_);
   if (rows) CopyRows(*rows, *request.mutable_rows());
   v1::ReadPointResponse first;
   const absl::Status status = connection_->Call(id_, [&](grpc::ClientContext& context) {
-    ChunkReceiver receiver(target, element_bytes_, SizeOfPoint(rows));
+    ChunkReceiver receiver(target, element_bytes, SizeOfPoint(rows));
     const auto call = connection_->stub().ReadPoint(&context, request);
     if (call->Read(&first)) receiver.Add(first.point());
     for (v1::ReadPointResponse later; call->Read(&later);) receiver.Add(later.point());
@@ -177,6 +195,7 @@ void UntypedSession::FillRequest(const Report& report, v1::StepRequest& request)
   request.set_step(report.step.value_or(step()));
   request.set_sequence(report.sequence.value_or(sequence_));
   request.set_failed(report.failed);
+  request.set_no_wait(report.no_wait);
   request.set_point_type(wire_type_);
   request.mutable_group_learning_rates()->Assign(report.group_learning_rates.begin(),
                                                  report.group_learning_rates.end());
@@ -195,10 +214,12 @@ void UntypedSession::FillUnaryRequest(std::string_view gradient, const Report& r
   request.mutable_gradient()->set_raw_type(wire_type_);
 }
 
-void UntypedSession::AcceptUnaryReply(const v1::StepResponse& reply, const Report& report,
-                                      const ResizeVector& next) {
+absl::Status UntypedSession::AcceptUnaryReply(const v1::StepResponse& reply, const Report& report,
+                                              const ResizeVector& next) {
+  if (absl::Status missing = CheckHasPoint(reply); !missing.ok()) return missing;
   ChunkReceiver(next, element_bytes_, /*expected_size=*/0).Add(reply.next().point());
   AdvanceToNextQuery(reply.progress(), reply.next().want(), report);
+  return absl::OkStatus();
 }
 
 void UntypedSession::AdvanceToNextQuery(const v1::Progress& progress, v1::Want want,

@@ -35,6 +35,8 @@ struct Report {
   std::optional<Rows> next_rows;     // The next point holds only these rows. The default is `rows`.
   std::optional<uint64_t> step;      // The default is the number of the pending query.
   std::optional<uint64_t> sequence;  // The default is an asynchronous worker's next number.
+  // Leave the contribution with its round, durably, and do not wait for the other workers.
+  bool no_wait = false;
 };
 
 namespace internal {
@@ -78,8 +80,9 @@ class UntypedSession {
   absl::Status Tell(std::string_view gradient, const Report& report, const ResizeVector& next);
   static absl::StatusOr<std::vector<absl::Status>> TellAll(std::span<const BatchEntry> entries);
   absl::Status Refresh(const std::optional<Rows>& rows, const ResizeVector& next);
-  // Reads a vector into `target`, and gives the first message of the reply.
+  // Reads a vector of this type into `target`, and gives the first message of the reply.
   absl::StatusOr<v1::ReadPointResponse> Read(v1::PointKind kind, const std::optional<Rows>& rows,
+                                             v1::DataType type, size_t element_bytes,
                                              const ResizeVector& target) const;
 
  private:
@@ -88,10 +91,11 @@ class UntypedSession {
   void FillRequest(const Report& report, v1::StepRequest& request) const;
   void FillUnaryRequest(std::string_view gradient, const Report& report,
                         v1::StepRequest& request) const;
+  absl::Status Step(std::string_view gradient, const Report& report, const ResizeVector& next);
   absl::Status StepOnStream(std::string_view gradient, const Report& report,
                             const ResizeVector& next);
-  void AcceptUnaryReply(const v1::StepResponse& reply, const Report& report,
-                        const ResizeVector& next);
+  absl::Status AcceptUnaryReply(const v1::StepResponse& reply, const Report& report,
+                                const ResizeVector& next);
   void AdvanceToNextQuery(const v1::Progress& progress, v1::Want want, const Report& report);
 
   std::shared_ptr<Connection> connection_;

@@ -1,6 +1,8 @@
-# Three replicas on PostgreSQL behind HAProxy, with Prometheus, reachable from this machine only.
+# Three replicas on PostgreSQL behind HAProxy, with Prometheus, for clients on this machine that have
+# the token.
 #
 #   export POSTGRES_PASSWORD=$(openssl rand -hex 16)    # Keep it: the database remembers the first.
+#   export GRADUS_TOKEN=$(openssl rand -hex 32)
 #   docker compose -f docker/compose.replicas.yaml up
 name: gradus-replicas
 
@@ -10,6 +12,8 @@ x-replica: &replica
   environment:
     GRADUS_POSTGRES: postgresql://gradus@postgres/gradus
     PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
+    GRADUS_TOKENS: ${GRADUS_TOKEN:?set GRADUS_TOKEN, as to the output of openssl rand -hex 32}
+    # They have no TLS, since the port is published on loopback only.
     GRADUS_INSECURE: "true"
     GRADUS_METRICS: 0.0.0.0:9090
     GRADUS_LOG_FORMAT: json
@@ -47,6 +51,7 @@ services:
     image: postgres:15
     environment:
       POSTGRES_USER: gradus
+      POSTGRES_INITDB_ARGS: --data-checksums
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
     healthcheck:
       test: [CMD, pg_isready, -h, 127.0.0.1, -U, gradus]

@@ -17,17 +17,6 @@ using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::CodedOutputStream;
 using google::protobuf::io::StringOutputStream;
 
-// In protobuf's encoding, a field starts with a tag: its number, then three bits of wire type.
-constexpr int kWireTypeBits = 3;
-enum WireType : uint32_t {
-  kVarint = 0,
-  kFixed64 = 1,
-  kLengthDelimited = 2,
-  kStartGroup = 3,
-  kEndGroup = 4,
-  kFixed32 = 5,
-};
-
 uint32_t LengthDelimitedTag(int field) {
   return static_cast<uint32_t>(field) << kWireTypeBits | kLengthDelimited;
 }
@@ -73,7 +62,7 @@ bool CopyField(CodedInputStream& in, uint32_t tag, int& open_groups, CodedOutput
   out.WriteTag(tag);
   uint64_t number = 0;
   int length = 0;
-  switch (tag & ((1U << kWireTypeBits) - 1)) {
+  switch (WireTypeOf(tag)) {
     case kVarint:
       if (!in.ReadVarint64(&number)) return false;
       out.WriteVarint64(number);

@@ -17,6 +17,20 @@
 
 namespace gradus::wire {
 
+// In protobuf's encoding, a field starts with a tag: its number, then three bits of wire type.
+inline constexpr int kWireTypeBits = 3;
+enum WireType : uint8_t {
+  kVarint = 0,
+  kFixed64 = 1,
+  kLengthDelimited = 2,
+  kStartGroup = 3,
+  kEndGroup = 4,
+  kFixed32 = 5,
+};
+inline WireType WireTypeOf(uint32_t tag) {
+  return static_cast<WireType>(tag & ((1U << kWireTypeBits) - 1));
+}
+
 // Below this size, copying a payload is cheaper than keeping it apart from its message.
 inline constexpr size_t kSmallPayload = size_t{16} << 10;
 
@@ -64,6 +78,12 @@ class Frame {
   // of `message`, so always read it through Raw.
   grpc::Status ReadFrom(grpc::ByteBuffer& buffer) {
     return ParseFrame(buffer, kPath, message, received_);
+  }
+
+  // Gives back the memory of the latest message, which reading another would keep for reuse.
+  void Release() {
+    Message().Swap(&message);
+    received_ = {};
   }
 
   // Replaces the contents of `buffer` with `message` and `outgoing`. If there is a payload, this

@@ -11,20 +11,25 @@ endfunction()
 
 gradus_server_layer(async PUBLIC gradus_base Threads::Threads)
 gradus_server_layer(store PUBLIC gradus_base
-                          PRIVATE SQLite3::SQLite3 PostgreSQL::PostgreSQL absl::random_random)
+                          PRIVATE SQLite3::SQLite3 PostgreSQL::PostgreSQL absl::random_random
+                                  spdlog::spdlog)
 gradus_server_layer(session PUBLIC gradus_analysis gradus_async gradus_format gradus_store
                             PRIVATE spdlog::spdlog absl::random_random)
 gradus_server_layer(upgrade PUBLIC gradus_store PRIVATE gradus_session spdlog::spdlog)
 # The searches of release 0.1 must give the bits that they gave then.
 target_compile_options(gradus_upgrade PRIVATE -ffp-contract=off)
+gradus_server_layer(salvage PUBLIC gradus_store PRIVATE gradus_session gradus_upgrade)
 gradus_server_layer(rpc PUBLIC gradus_session gradus_proto
-                        PRIVATE Eigen3::Eigen OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog)
+                        PRIVATE Eigen3::Eigen OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
 gradus_compile_protos(gradus_rpc ${CMAKE_CURRENT_SOURCE_DIR}/rpc/protocols
                       "grpc/health/v1/health.proto;grpc/reflection/v1alpha/reflection.proto")
+target_include_directories(gradus_rpc SYSTEM PRIVATE ${BOOST_HEADERS})
+# Boost.Beast is slow to compile, and one file alone needs it.
+set_source_files_properties(rpc/http.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -w)
 # Descriptors are found by name, and no code refers to that of the services.
 target_link_options(gradus_rpc INTERFACE
                     LINKER:--undefined=descriptor_table_gradus_2fv1_2fservice_2eproto)
 
-add_executable(gradus-server main.cc flags.cc process.cc)
-target_link_libraries(gradus-server PRIVATE gradus_rpc gradus_upgrade CLI11::CLI11
+add_executable(gradus-server main.cc flags.cc process.cc supervisor.cc)
+target_link_libraries(gradus-server PRIVATE gradus_rpc gradus_salvage gradus_upgrade CLI11::CLI11
                       nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)

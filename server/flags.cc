@@ -60,9 +60,18 @@ void Declare(CLI::App& app, Flags& flags) {
   auto* postgres = app.add_option("--postgres", flags.postgres,
                                   "Keep the sessions at this URL, which replicas can share");
   app.add_option("--data", flags.data, "Keep the sessions in this folder")->excludes(postgres);
-  app.add_option("--backup", flags.backup,
-                 "Copy the folder's store, in use or not, to this new folder and exit")
-      ->excludes(postgres);
+  auto* backup =
+      app.add_option("--backup", flags.backup,
+                     "Copy the folder's store, in use or not, to this new folder and exit")
+          ->excludes(postgres);
+
+  auto* check = app.add_flag("--check", flags.check,
+                             "Look for damage in the whole store, in use or not, and exit")
+                    ->excludes(backup);
+  app.add_option("--salvage", flags.salvage,
+                 "Copy what is sound in the store to this new folder and exit")
+      ->excludes(backup)
+      ->excludes(check);
 
   auto* certificate =
       app.add_option("--tls-cert", flags.tls_cert, "The server's certificate chain, in PEM");
@@ -71,10 +80,17 @@ void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--tls-client-ca", flags.tls_client_ca,
                  "Require client certificates signed by this authority")
       ->needs(certificate);
-  app.add_option("--token-file", flags.token_file,
-                 "Require one of its tokens: one a line, then optionally a tenant");
+  auto* token_file =
+      app.add_option("--token-file", flags.token_file,
+                     "Require one of its tokens: one a line, then optionally a tenant");
+  app.add_option("--tokens", flags.tokens,
+                 "The text of such a file; give it as GRADUS_TOKENS, which other users cannot see")
+      ->excludes(token_file);
+  app.add_option("--allow-group", flags.allow_group,
+                 "With no tokens, admit this group of the machine's users, as well as the server's "
+                 "own and root");
   app.add_flag("--insecure", flags.insecure,
-               "Listen beyond loopback without TLS and authentication");
+               "Listen beyond loopback without TLS, and if there are no tokens, admit everyone");
 
   session::Limits& limits = flags.limits;
   const auto size = CLI::AsSizeValue(/*kb_is_1000=*/true).description("SIZE");
@@ -94,6 +110,12 @@ void Declare(CLI::App& app, Flags& flags) {
   app.add_option("--max-sessions", limits.max_sessions, "Of all tenants together")
       ->check(from_one_to(INT64_MAX));
   app.add_option("--max-streams", limits.max_streams, "Calls and streams open at once")
+      ->check(from_one_to(INT32_MAX));
+  app.add_option_function<int>(
+         "--stall-timeout",
+         [&limits](int seconds) { limits.stall_timeout = std::chrono::seconds(seconds); },
+         "Seconds for which a large upload or reply may stand still")
+      ->default_str(std::to_string(limits.stall_timeout.count()))
       ->check(from_one_to(INT32_MAX));
   app.add_option("--threads", flags.threads, "That a large step may use")->check(from_one_to(1024));
 

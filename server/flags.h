@@ -12,10 +12,14 @@ struct Flags {
   std::string data;
   std::string postgres;
   std::string backup;
+  std::string salvage;
+  bool check = false;
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
   std::string token_file;
+  std::string tokens;
+  std::string allow_group;
   bool insecure = false;
   std::string health;
   std::string metrics;

@@ -1,16 +1,23 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
+#include <absl/cleanup/cleanup.h>
 #include <csignal>
 #include <fstream>
+#include <iostream>
 #include <sstream>
 
 #include "gradus/core/linalg/threads.h"
 #include "gradus/server/flags.h"
 #include "gradus/server/process.h"
+#include "gradus/server/rpc/listener.h"
+#include "gradus/server/rpc/security/local_users.h"
 #include "gradus/server/rpc/server.h"
 #include "gradus/server/rpc/service.h"
-#include "gradus/server/store/sqlite/folder.h"
+#include "gradus/server/salvage/salvage.h"
+#include "gradus/server/store/postgres/database.h"
+#include "gradus/server/store/sqlite/backup.h"
+#include "gradus/server/supervisor.h"
 #include "gradus/server/upgrade/upgrade.h"
 
 namespace gradus::server {
@@ -25,6 +32,7 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path) {
 
 absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
   rpc::Server::Options options{.max_message_bytes = flags.limits.max_message_bytes,
+                               .buffer_bytes = flags.limits.transfer_bytes,
                                .most_threads = std::clamp<size_t>(AvailableCores(), 1, 8)};
   GRADUS_ASSIGN_OR_RETURN(options.certificate, ReadSecret(flags.tls_cert));
   GRADUS_ASSIGN_OR_RETURN(options.key, ReadSecret(flags.tls_key));
@@ -32,70 +40,118 @@ absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
   return options;
 }
 
-absl::StatusOr<std::optional<rpc::Tokens>> ReadTokens(const std::string& path) {
-  if (path.empty()) return std::nullopt;
-  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadSecret(path));
-  absl::StatusOr<rpc::Tokens> tokens = rpc::Tokens::Parse(text);
+absl::StatusOr<std::optional<rpc::Tokens>> ReadTokens(const Flags& flags) {
+  if (flags.token_file.empty() && flags.tokens.empty()) return std::nullopt;
+  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadSecret(flags.token_file));
+  absl::StatusOr<rpc::Tokens> tokens = rpc::Tokens::Parse(text + flags.tokens);
   if (tokens.ok()) return *std::move(tokens);
-  return absl::InvalidArgumentError(fmt::format("{}: {}", path, core::Message(tokens.status())));
+  return absl::InvalidArgumentError(
+      fmt::format("{}: {}", flags.tokens.empty() ? flags.token_file : "--tokens",
+                  core::Message(tokens.status())));
 }
 
-// While the store opens, a signal ends the process at once. An upgrade can be long, and is safe to
-// kill.
+// While the store opens, a signal ends the process at once. An upgrade or a wait for the database
+// can be long, and is safe to kill.
 absl::StatusOr<std::unique_ptr<store::Store>> OpenStore(const Flags& flags,
                                                         const sigset_t& stop_signals) {
   pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
-  auto store = flags.postgres.empty() ? upgrade::OpenOrUpgradeSqlite(flags.data)
-                                      : upgrade::OpenOrUpgradePostgres(flags.postgres);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
-  return store;
+  const absl::Cleanup block = [&] { pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr); };
+  if (flags.postgres.empty()) return upgrade::OpenOrUpgradeSqlite(flags.data);
+  GRADUS_RETURN_IF_ERROR(store::WaitForPostgres(flags.postgres));
+  return upgrade::OpenOrUpgradePostgres(flags.postgres);
 }
 
-// Tidies up and reports on health every second until a signal comes, and then drains.
-void Supervise(const Flags& flags, const sigset_t& stop_signals, rpc::Service& service,
-               session::SessionTable& sessions, rpc::Metrics& metrics) {
-  rpc::Metrics::Levels levels{.serving = true};
-  const auto report = [&] {
-    service.SetServing(levels.serving);
-    metrics.Set(levels);
+// The listener of the API, and the transports that it hands connections to.
+class Front {
+ public:
+  Front(const Flags& flags, rpc::Server::Options options, rpc::Service& service)
+      : flags_(flags), options_(std::move(options)), service_(service) {}
+
+  // With `only_local_users`, the connections of other users get nothing but health checks.
+  absl::Status Start(std::unique_ptr<rpc::Listener> listener, bool only_local_users) {
+    // The store needs a few for its files, or one for each connection to PostgreSQL.
+    constexpr int kSpareDescriptors = 64;
+    GRADUS_ASSIGN_OR_RETURN(
+        server_, rpc::Server::Start(options_, std::bind_front(&rpc::Service::Serve, &service_)));
+    listener_ = std::move(listener);
+    return listener_->Start(kSpareDescriptors, [this, only_local_users](int connection) {
+      const bool admitted =
+          !only_local_users || rpc::IsFromAdmittedUser(connection, flags_.allow_group);
+      (admitted ? *server_ : ForStrangers()).Adopt(connection);
+    });
+  }
+
+  rpc::Server& server() { return *server_; }
+  const rpc::Listener& listener() const { return *listener_; }
+
+ private:
+  rpc::Server& ForStrangers() {
+    if (!strangers_) {
+      const auto refuse = [this](rpc::Stream& stream) {
+        return service_.ServeStranger(flags_.allow_group, stream);
+      };
+      // The same certificate has served once, so this cannot fail.
+      strangers_ =
+          *rpc::Server::Start({.certificate = options_.certificate, .key = options_.key}, refuse);
+    }
+    return *strangers_;
+  }
+
+  const Flags& flags_;
+  const rpc::Server::Options options_;
+  rpc::Service& service_;
+  std::unique_ptr<rpc::Server> server_;
+  std::unique_ptr<rpc::Server> strangers_;
+  std::unique_ptr<rpc::Listener> listener_;  // It is the first to stop.
+};
+
+// Reports on health until a signal comes, and then drains.
+void ServeUntilSignal(const Flags& flags, const sigset_t& stop_signals, Front& front,
+                      rpc::Service& service, const Supervisor& supervisor,
+                      session::SessionTable& sessions, rpc::Metrics& metrics) {
+  const auto report = [&](bool serving) {
+    service.SetServing(serving);
+    metrics.Set({serving, supervisor.session_count(), sessions.memory().used(),
+                 sessions.transfers().used(), service.open_calls()});
   };
-  const timespec second{.tv_sec = 1};
+  const timespec period{.tv_nsec = 250'000'000};
+  bool was_serving = true;
   do {
-    const absl::Status store = sessions.Tidy();
-    if (store.ok() && !levels.serving) spdlog::info("the store is in reach again");
-    if (!store.ok() && levels.serving) spdlog::error("not serving: {}", core::Message(store));
-    levels = {store.ok(), store.ok() ? sessions.Count().value_or(levels.sessions) : levels.sessions,
-              sessions.memory().used(), sessions.transfers().used(), service.open_calls()};
-    report();
-  } while (sigtimedwait(&stop_signals, nullptr, &second) < 0);
+    absl::Status health = supervisor.health();
+    if (front.listener().is_full())
+      health.Update(absl::UnavailableError("no file descriptors are left for new connections"));
+    if (health.ok() && !was_serving) spdlog::info("serving again");
+    if (!health.ok() && was_serving) spdlog::error("not serving: {}", core::Message(health));
+    was_serving = health.ok();
+    report(was_serving);
+    front.server().CutOverdueCalls();
+  } while (sigtimedwait(&stop_signals, nullptr, &period) < 0);
 
   spdlog::info("stopping");
-  levels.serving = false;
-  report();
+  report(false);
   const timespec drain{.tv_sec = flags.drain_seconds};
   sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal ends the drain early.
 }
 
 absl::Status Serve(const Flags& flags) {
-  // The signals are blocked before any thread starts, so that only Supervise receives them.
+  // The signals are blocked before any thread starts, so that only this one receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGTERM);
   sigaddset(&stop_signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGHUP, SIG_IGN);  // Closing the terminal does not end a server.
   TuneProcess();
 
   GRADUS_ASSIGN_OR_RETURN(const rpc::Server::Options options, ServerOptions(flags));
-  GRADUS_ASSIGN_OR_RETURN(std::optional<rpc::Tokens> tokens, ReadTokens(flags.token_file));
-  const bool locked = !options.certificate.empty() && (tokens || !options.client_authority.empty());
-  GRADUS_ASSIGN_OR_RETURN(rpc::Address address,
-                          rpc::ClaimAddress(flags.listen, locked || flags.insecure));
+  GRADUS_ASSIGN_OR_RETURN(std::optional<rpc::Tokens> tokens, ReadTokens(flags));
+  const bool authenticates = tokens || !options.client_authority.empty();
+  const bool public_allowed = flags.insecure || (authenticates && !options.certificate.empty());
+  GRADUS_ASSIGN_OR_RETURN(auto listener, rpc::Listener::Bind(flags.listen, public_allowed));
   rpc::Metrics metrics;
   if (!flags.metrics.empty()) {
-    GRADUS_ASSIGN_OR_RETURN(const rpc::Address scraped,
-                            rpc::ClaimAddress(flags.metrics, /*public_allowed=*/true));
-    GRADUS_ASSIGN_OR_RETURN(const int port, metrics.Expose(scraped.ToString()));
-    spdlog::info("metrics at http://{}:{}/metrics", scraped.host, port);
+    GRADUS_ASSIGN_OR_RETURN(const std::string address, metrics.Expose(flags.metrics));
+    spdlog::info("metrics at http://{}/metrics", address);
   }
 
   GRADUS_ASSIGN_OR_RETURN(const auto store, OpenStore(flags, stop_signals));
@@ -103,27 +159,37 @@ absl::Status Serve(const Flags& flags) {
   session::SessionTable sessions(*store, flags.limits,
                                  [&metrics](auto took) { metrics.CountCommit(took); });
   rpc::Service service(sessions, metrics, std::move(tokens));
-  GRADUS_ASSIGN_OR_RETURN(auto server,
-                          rpc::Server::Start(std::move(address), options,
-                                             std::bind_front(&rpc::Service::Serve, &service)));
+  const Supervisor supervisor(*store, sessions);
+
   // This one has no TLS, for probes that have no certificate.
   std::unique_ptr<rpc::Server> health;
+  std::unique_ptr<rpc::Listener> probes;
   if (!flags.health.empty()) {
-    GRADUS_ASSIGN_OR_RETURN(rpc::Address probed,
-                            rpc::ClaimAddress(flags.health, /*public_allowed=*/true));
     GRADUS_ASSIGN_OR_RETURN(
-        health, rpc::Server::Start(std::move(probed), {.max_message_bytes = 1024},
-                                   std::bind_front(&rpc::Service::ServeHealth, &service)));
+        health, rpc::Server::Start({}, std::bind_front(&rpc::Service::ServeHealth, &service)));
+    GRADUS_ASSIGN_OR_RETURN(probes, rpc::Listener::Bind(flags.health, /*public_allowed=*/true));
+    GRADUS_RETURN_IF_ERROR(
+        probes->Start(/*spare_descriptors=*/8, [&](int connection) { health->Adopt(connection); }));
   }
-  spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
-               core::SimdTarget(),
-               store->shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
-  spdlog::info("listening on {}", server->address());
-
-  Supervise(flags, stop_signals, service, sessions, metrics);
-  server.reset();
+  {
+    Front front(flags, options, service);
+    GRADUS_RETURN_IF_ERROR(front.Start(std::move(listener), !authenticates && !flags.insecure));
+    spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
+                 core::SimdTarget(),
+                 store->shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
+    spdlog::info("listening on {}", front.listener().address());
+    ServeUntilSignal(flags, stop_signals, front, service, supervisor, sessions, metrics);
+  }
   spdlog::info("stopped");
   return absl::OkStatus();
+}
+
+absl::Status Run(const Flags& flags) {
+  const salvage::Source source{flags.data, flags.postgres};
+  if (flags.check) return salvage::Check(source, std::cout);
+  if (!flags.salvage.empty()) return salvage::Salvage(source, flags.salvage, std::cout);
+  if (!flags.backup.empty()) return store::BackUpSqlite(flags.data, flags.backup);
+  return Serve(flags);
 }
 
 }  // namespace
@@ -141,9 +207,7 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   gradus::server::StartLogging(flags->log_level, flags->log_format == "json");
 
-  const absl::Status status = flags->backup.empty()
-                                  ? gradus::server::Serve(*flags)
-                                  : gradus::store::BackUpSqlite(flags->data, flags->backup);
+  const absl::Status status = gradus::server::Run(*flags);
   if (!status.ok()) spdlog::critical("{}", gradus::core::Message(status));
   return status.ok() ? 0 : 1;
 }

@@ -2,9 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS formats/*.cc)
 add_library(gradus_formats STATIC ${sources})
 target_link_libraries(gradus_formats PUBLIC gradus_core)
-# Boost.Tokenizer splits CSV. It is only headers, which some packages ship with no CMake config.
-find_path(BOOST_TOKENIZER_DIR boost/tokenizer.hpp REQUIRED)
-target_include_directories(gradus_formats SYSTEM PRIVATE ${BOOST_TOKENIZER_DIR})
+target_include_directories(gradus_formats SYSTEM PRIVATE ${BOOST_HEADERS})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc demo/*.cc load/*.cc options/*.cc
                                     output/*.cc)

@@ -97,6 +97,24 @@ Client ConnectQuietly(const ClientOptions& options) {
   return client;
 }
 
+// For every command but `run`, the words after "--" are its arguments, even if they begin with a
+// dash. Each is marked so that CLI11 cannot take it for an option, and loses the mark when it is
+// read.
+void AppendPositionals(CLI::App& app, const std::vector<std::string>& after_dashes,
+                       std::vector<std::string>& words) {
+  constexpr char kMark = '\x01';
+  const auto name = std::ranges::find_if(words, [](const std::string& word) {
+    return std::ranges::count(kSubcommands, word, &Subcommand::name) > 0;
+  });
+  if (name == words.end() || *name == "run") return;
+  for (CLI::Option* option : app.get_subcommand(*name)->get_options()) {
+    if (!option->get_positional()) continue;
+    option->transform(
+        [](const std::string& word) { return word.substr(word.starts_with(kMark) ? 1 : 0); });
+  }
+  for (const std::string& word : after_dashes) words.push_back(kMark + word);
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("The command line of Gradus, an optimiser as a service", "gradus");
   app.set_version_flag("--version", GRADUS_VERSION);
@@ -128,9 +146,11 @@ int Main(int argc, char** argv) {
   // CLI11 would hand what follows "--" to the top level, and split a word such as [a,b].
   char** const dashes = std::find(argv, argv + argc, std::string_view("--"));
   const std::vector<std::string> after_dashes(std::min(dashes + 1, argv + argc), argv + argc);
+  std::vector<std::string> words(argv + 1, dashes);
+  AppendPositionals(app, after_dashes, words);
+  std::ranges::reverse(words);  // CLI11 takes them last first.
   try {
-    app.parse(static_cast<int>(dashes - argv), argv);
-    if (!after_dashes.empty() && !app.got_subcommand("run")) throw CLI::ExtrasError(after_dashes);
+    app.parse(words);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageExit;
   }

@@ -122,7 +122,7 @@ class RuleDriver final : public Method {
     double rate = 0;
     if (adapts_rate_) {
       rate = AdaptedRate(
-          spec_, rule,
+          spec_, state, box,
           ScaledGradient(spec_.clipping, clip_scale, segments, gradient, state.request().point));
       rule.adapted_rate = rate;
     } else {

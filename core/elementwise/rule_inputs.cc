@@ -122,10 +122,22 @@ absl::StatusOr<double> ScheduledRate(const Spec& spec, uint64_t move,
   return spec.hyperparameters["learning_rate"] * ScheduleFactor(spec.schedule, move);
 }
 
-double AdaptedRate(const Spec& spec, const RuleState& rule, const Vector& gradient) {
+double AdaptedRate(const Spec& spec, const State& state, const Box& box, const Vector& gradient) {
+  const auto& rule = std::get<RuleState>(state.method);
+  Vector direction = rule.slots[kDirection];
+  if (box.bounded()) {
+    direction.Unshare();
+    const Vector& x = state.request().point;
+    WithType(x.type(), [&]<class T>(T) {
+      const std::span<T> p = direction.mutable_values<T>();
+      for (size_t i = 0; i < p.size(); ++i) {
+        if (p[i] > 0 ? x[i] <= box.lower[i] : p[i] < 0 && x[i] >= box.upper[i]) p[i] = 0;
+      }
+    });
+  }
   const Hyperparameters& settings = spec.hyperparameters;
   const double rate = rule.adapted_rate.value_or(settings["learning_rate"]) +
-                      settings["hyper_learning_rate"] * Dot(gradient, rule.slots[kDirection]);
+                      settings["hyper_learning_rate"] * Dot(gradient, direction);
   // The floor must not hide an overflow.
   return std::isfinite(rate) ? std::max(rate, settings["min_learning_rate"]) : rate;
 }

@@ -5,6 +5,7 @@
 
 #include <absl/container/inlined_vector.h>
 #include "gradus/core/base/error.h"
+#include "gradus/core/settings/bounds.h"
 #include "gradus/core/spec.h"
 #include "gradus/core/state.h"
 
@@ -37,7 +38,8 @@ double ScheduleFactor(const Schedule& schedule, uint64_t move);
 // The rate that came with the evaluation, or else the session's rate under its schedule.
 absl::StatusOr<double> ScheduledRate(const Spec& spec, uint64_t move, const Evaluation& evaluation);
 
-// α ← max(α + η g·p, floor), for a rule whose rate follows its hypergradient.
-double AdaptedRate(const Spec& spec, const RuleState& rule, const Vector& gradient);
+// α ← max(α + η g·p, floor), for a rule whose rate follows its hypergradient. A parameter that p
+// has pushed against its bound is left out of g·p, since no other rate would have moved it.
+double AdaptedRate(const Spec& spec, const State& state, const Box& box, const Vector& gradient);
 
 }  // namespace gradus::core

@@ -69,6 +69,7 @@ class SearchDriver final : public Method {
     SearchState& search = SearchOf(state);
     const bool new_bounds = spec_.bounds != before.bounds;
     const bool new_limits = new_bounds || max_move() != before.hyperparameters["max_move"];
+    direction_->OnSpecChanged(search.memory);
     if (state.progress.running()) {
       if (new_limits && search.line_search) search.outdated = true;
       if (new_bounds) ResetBest(state);

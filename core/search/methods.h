@@ -35,6 +35,9 @@ class Direction {
   // Proposes the search to make from `move.to`. If it does not lead downhill, the driver restarts.
   virtual Proposal Next(const Move& move, const Box& box, DirectionMemory& memory) const = 0;
 
+  // Drops what these settings have no room for.
+  virtual void OnSpecChanged(DirectionMemory& /*memory*/) const {}
+
   // Called when the driver restarts against the gradient.
   virtual void Forget(DirectionMemory& /*memory*/) const {}
 };

@@ -1,19 +1,18 @@
 #include "gradus/server/rpc/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include "gradus/server/rpc/http.h"
+#include "gradus/server/rpc/listener.h"
 
 namespace gradus::rpc {
 
 // No label holds anything that a client chooses.
 struct Metrics::Series {
-  explicit Series(const std::string& address) : exposer(address) {
-    exposer.RegisterCollectable(registry);
-  }
-
   prometheus::Family<prometheus::Counter>& Counters(const char* name, const char* help) const {
     return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
   }
@@ -38,26 +37,27 @@ struct Metrics::Series {
   prometheus::Histogram& commit_seconds =
       Seconds("gradus_commit_seconds", "To put a step or a batch on disk");
   prometheus::Gauge& serving =
-      Gauge("gradus_serving", "1 unless draining or the store is out of reach");
+      Gauge("gradus_serving", "1 if the health check says that the server is serving");
   prometheus::Gauge& sessions = Gauge("gradus_sessions", "Stored and ephemeral");
   prometheus::Gauge& session_bytes =
       Gauge("gradus_session_memory_bytes", "Counted against --memory");
   prometheus::Gauge& transfer_bytes =
       Gauge("gradus_transfer_memory_bytes", "Counted against --transfer-memory");
   prometheus::Gauge& calls = Gauge("gradus_open_calls", "Counted against --max-streams");
-  prometheus::Exposer exposer;
+  HttpPage page{"/metrics",
+                [this] { return prometheus::TextSerializer().Serialize(registry->Collect()); }};
+  std::unique_ptr<Listener> listener;
 };
 
 Metrics::Metrics() = default;
 Metrics::~Metrics() = default;
 
-absl::StatusOr<int> Metrics::Expose(const std::string& address) {
-  try {
-    series_ = std::make_unique<Series>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(fmt::format("cannot serve metrics on {}", address));
-  }
-  return series_->exposer.GetListeningPorts().at(0);
+absl::StatusOr<std::string> Metrics::Expose(const std::string& address) {
+  series_ = std::make_unique<Series>();
+  GRADUS_ASSIGN_OR_RETURN(series_->listener, Listener::Bind(address, /*public_allowed=*/true));
+  GRADUS_RETURN_IF_ERROR(series_->listener->Start(
+      /*spare_descriptors=*/0, [this](int connection) { series_->page.Serve(connection); }));
+  return series_->listener->address();
 }
 
 void Metrics::CountStep(bool replayed, Time began) {

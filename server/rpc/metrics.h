@@ -24,8 +24,8 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  // Serves /metrics at HOST:PORT, and gives the port.
-  absl::StatusOr<int> Expose(const std::string& address);
+  // Serves /metrics there, and gives the address with the port that was chosen.
+  absl::StatusOr<std::string> Expose(const std::string& address);
 
   Time Now() const { return series_ ? std::chrono::steady_clock::now() : Time(); }
   void CountStep(bool replayed, Time began);

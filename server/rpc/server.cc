@@ -10,15 +10,15 @@ namespace gradus::rpc {
 namespace {
 
 void ConfigureTransport(grpc::ServerBuilder& builder, const Server::Options& options) {
-  // Otherwise two servers could share a port, each with half the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
+  // Stream applies the limit itself, since gRPC's refusal has no reason and a proxy can lose it.
+  builder.SetMaxReceiveMessageSize(static_cast<int>(
+      std::min<size_t>(2 * options.max_message_bytes + (size_t{4} << 20), INT_MAX)));
   // The size limit is not applied while a message is inflated.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  // A stream may be silent for the hours that an evaluation takes. Clients may ping every 10 s, and
-  // the server's own pings free the streams of machines that have vanished.
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+  // A stream may be silent for the hours that an evaluation takes. Clients may ping every second,
+  // and the server's own pings free the streams of machines that have vanished.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
@@ -46,31 +46,52 @@ constexpr int64_t kCallsPerThread = 16;
 
 }  // namespace
 
-Server::Server(Address address, Handler handler)
-    : address_(std::move(address)),
+Server::Server(const Options& options, Handler handler)
+    : options_(options),
       handler_(std::move(handler)),
-      service_(std::make_unique<grpc::AsyncGenericService>()) {}
+      service_(std::make_unique<grpc::AsyncGenericService>()),
+      quota_(std::make_unique<grpc::ResourceQuota>()) {}
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Address address, const Options& options,
-                                                      Handler handler) {
-  std::unique_ptr<Server> self(new Server(std::move(address), std::move(handler)));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Handler handler) {
+  std::unique_ptr<Server> self(new Server(options, std::move(handler)));
   grpc::ServerBuilder builder;
   ConfigureTransport(builder, options);
-  int port = 0;
-  builder.AddListeningPort(self->address(), Credentials(options), &port);
+  self->SetBufferLimit(0);
+  builder.SetResourceQuota(*self->quota_);
+  self->acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      Credentials(options));
   builder.RegisterAsyncGenericService(self->service_.get());
   self->queue_ = builder.AddCompletionQueue();
   self->server_ = builder.BuildAndStart();
   for (size_t i = 0; i < options.most_threads; ++i)
     self->threads_.emplace_back(&Server::Poll, self.get(), i);
   if (!self->server_) {
-    return absl::UnavailableError(
-        fmt::format("cannot listen on {}{}; --log-level debug shows why", self->address(),
-                    options.certificate.empty() ? "" : " with this certificate and key"));
+    return absl::InvalidArgumentError(
+        "cannot serve with this certificate and key; --log-level debug shows why");
   }
-  if (self->address_.port) self->address_.port = port;
   self->calls_.Spawn(self->AcceptCalls());
   return self;
+}
+
+void Server::Adopt(int connection) {
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+  parameters.fd = connection;
+  acceptor_->HandleNewConnection(&parameters);
+}
+
+void Server::CutOverdueCalls() {
+  const async::Clock::time_point now = async::Clock::now();
+  const std::lock_guard lock(mutex_);
+  for (Stream* stream : streams_) stream->CutIfOverdue(now);
+  SetBufferLimit(open_calls_);
+}
+
+// gRPC counts its own memory for calls and connections against the same limit.
+void Server::SetBufferLimit(int64_t open_calls) {
+  constexpr size_t kBytesPerCall = size_t{128} << 10;
+  constexpr size_t kLeastBytes = size_t{32} << 20;
+  quota_->Resize(kLeastBytes + options_.buffer_bytes + kBytesPerCall * open_calls);
 }
 
 Server::~Server() {
@@ -105,13 +126,14 @@ void Server::CountCalls(int64_t change) {
   if (open % kCallsPerThread != 0 || change < 0) return;
   const std::lock_guard lock(mutex_);
   more_calls_.notify_all();
+  SetBufferLimit(open);
 }
 
 // gRPC ends the process when one of its own small allocations fails. These two do the same, because
 // the server would otherwise stop accepting calls, or free one that gRPC is still using.
 async::Task<> Server::AcceptCalls() try {
   while (true) {
-    auto stream = std::make_unique<Stream>();
+    auto stream = std::make_unique<Stream>(options_.max_message_bytes);
     const bool accepted = co_await stream->Accept(*service_, *queue_);
     if (!accepted) co_return;
     calls_.Spawn(Serve(std::move(stream)));
@@ -122,8 +144,14 @@ async::Task<> Server::AcceptCalls() try {
 
 async::Task<> Server::Serve(std::unique_ptr<Stream> stream) try {
   CountCalls(1);
+  std::unique_lock lock(mutex_);
+  const auto place = streams_.insert(streams_.end(), stream.get());
+  lock.unlock();
   const absl::Status status = co_await handler_(*stream);
   co_await stream->Finish(status);
+  lock.lock();
+  streams_.erase(place);
+  lock.unlock();
   CountCalls(-1);
 } catch (const std::bad_alloc&) {
   std::terminate();

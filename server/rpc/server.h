@@ -3,26 +3,31 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "gradus/server/async/scheduler.h"
-#include "gradus/server/rpc/security/address.h"
 
 namespace grpc {
 class AsyncGenericService;
 class Server;
 class ServerCompletionQueue;
+class ResourceQuota;
+namespace experimental {
+class ExternalConnectionAcceptor;
+}  // namespace experimental
 }  // namespace grpc
 
 namespace gradus::rpc {
 
 class Stream;
 
-// The transport: it listens, and hands each call to `handler`. Its few threads do all of the
-// network's work, however many calls are open. Destroying it stops it, and waits for the handlers.
+// The transport: it takes connections, and hands each call to `handler`. Its few threads do all of
+// the network's work, however many calls are open. Destroying it stops it, and waits for the
+// handlers.
 class Server {
  public:
   using Handler = std::function<async::Task<absl::Status>(Stream&)>;
@@ -34,32 +39,39 @@ class Server {
     std::string key;
     std::string client_authority;
 
-    size_t max_message_bytes = size_t{4} << 20;
+    size_t max_message_bytes = 1024;
+    // For messages that have not been read yet. Past it, gRPC cuts streams.
+    size_t buffer_bytes = 0;
     size_t most_threads = 1;
   };
 
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Address address, const Options& options,
-                                                       Handler handler);
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, Handler handler);
   ~Server();
 
-  // It has the port that was chosen, if 0 was asked for.
-  std::string address() const { return address_.ToString(); }
+  // Takes over a connection. Any thread may call this and the next.
+  void Adopt(int connection);
+  // Cancels the calls that have waited too long for their clients.
+  void CutOverdueCalls();
 
  private:
-  Server(Address address, Handler handler);
+  Server(const Options& options, Handler handler);
   async::Task<> AcceptCalls();
   void Poll(size_t index);
   void CountCalls(int64_t change);
+  void SetBufferLimit(int64_t open_calls);
   async::Task<> Serve(std::unique_ptr<Stream> stream);
 
-  Address address_;
+  const Options options_;
   const Handler handler_;
   const std::unique_ptr<grpc::AsyncGenericService> service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  const std::unique_ptr<grpc::ResourceQuota> quota_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
   std::atomic<int64_t> open_calls_ = 0;
   std::mutex mutex_;
   std::condition_variable more_calls_;
+  std::list<Stream*> streams_;
   async::TaskGroup calls_;
   std::vector<std::thread> threads_;
 };

@@ -1,6 +1,7 @@
 #include "gradus/server/rpc/service.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <spdlog/spdlog.h>
 
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/handlers/handlers.h"
@@ -14,20 +15,17 @@ using Route = Handled (*)(const Call&, Stream&);
 Handled ReadRequest(Stream& stream, google::protobuf::Message& request) {
   GRADUS_CO_ASSIGN_OR_RETURN(const bool received, co_await stream.Read(request));
   if (received) co_return absl::OkStatus();
-  GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());
-  co_return core::Error(core::kBadRequest, "the call has no request");
+  co_return co_await NoRequest(stream);
 }
 
 // These adapt the handlers that take one request, or give one response, to a stream.
 template <class Request, class Response>
-Handled Adapt(Handled (*handler)(const Call&, const Request&, Response&), const Call& call,
+Handled Adapt(Handled (*handler)(const Call&, Request&, Response&), const Call& call,
               Stream& stream) {
   // Off an arena, the many small messages of a batch take a tenth of its time to allocate.
-  const format::OnArena<Request> request;
+  const format::OnArena<std::remove_const_t<Request>> request;
   GRADUS_CO_RETURN_IF_ERROR(co_await ReadRequest(stream, *request));
-  // A step checks its own fields, more quickly.
-  if constexpr (!std::is_same_v<Request, v1::StepRequest>)
-    GRADUS_CO_RETURN_IF_ERROR(CheckKnownFields(*request));
+  GRADUS_CO_RETURN_IF_ERROR(CheckKnownFields(*request));
   if constexpr (std::is_same_v<Response, Stream>) {
     co_return co_await handler(call, *request, stream);
   } else {
@@ -57,13 +55,15 @@ Route FindRoute(const std::string& method) {
       {"/gradus.v1.OptimizerService/GetSession", Adapted<GetSession>},
       {"/gradus.v1.OptimizerService/ListSessions", Adapted<ListSessions>},
       {"/gradus.v1.OptimizerService/UpdateSession", Adapted<UpdateSession>},
+      {"/gradus.v1.OptimizerService/StreamUpdateSession", Adapted<StreamUpdateSession>},
       {"/gradus.v1.OptimizerService/DeleteSession", Adapted<DeleteSession>},
-      {"/gradus.v1.OptimizerService/Step", Adapted<Step>},
+      {"/gradus.v1.OptimizerService/Step", Step},
       {"/gradus.v1.OptimizerService/StreamSteps", StreamSteps},
       {"/gradus.v1.OptimizerService/BatchStep", Adapted<BatchStep>},
       {"/gradus.v1.OptimizerService/ReadPoint", Adapted<ReadPoint>},
       {"/gradus.v1.OptimizerService/ReadHistory", Adapted<ReadHistory>},
       {"/gradus.v1.OptimizerService/ForkSession", Adapted<ForkSession>},
+      {"/gradus.v1.OptimizerService/StreamForkSession", Adapted<StreamForkSession>},
       {"/gradus.v1.OptimizerService/ExportSession", Adapted<ExportSession>},
       {"/gradus.v1.OptimizerService/ImportSession", Adapted<ImportSession>},
       {"/gradus.v1.OptimizerService/DiagnoseSession", Adapted<DiagnoseSession>},
@@ -91,7 +91,12 @@ async::Task<absl::Status> Service::Serve(Stream& stream) {
           core::kOverLimit,
           "the server has {} calls and streams open, which is its limit (--max-streams)", limit);
     } else {
-      const Call call{sessions_, metrics_, *std::move(tenant), stream.ended()};
+      const Call call{sessions_,
+                      metrics_,
+                      stream.Admit(sessions_.transfers(), sessions_.limits().stall_timeout),
+                      open_calls_,
+                      *std::move(tenant),
+                      stream.ended()};
       try {
         status = co_await route(call, stream);
       } catch (const std::bad_alloc&) {
@@ -99,8 +104,38 @@ async::Task<absl::Status> Service::Serve(Stream& stream) {
       }
     }
   }
-  if (!status.ok() && !absl::IsCancelled(status)) metrics_.CountRefusal(core::ReasonName(status));
+  if (!status.ok() && !absl::IsCancelled(status)) co_return Refusal(status, metrics_);
   co_return status;
+}
+
+async::Task<absl::Status> Service::ServeStranger(const std::string& group, Stream& stream) {
+  if (FindRoute(stream.method()) == nullptr) co_return co_await ServeHealth(stream);
+  const std::string others =
+      group.empty()
+          ? "To let others in, start it with --token-file or --allow-group"
+          : fmt::format("To be let in, have root run: groupadd -f {0} && usermod -aG {0} USER",
+                        group);
+  co_return Refusal(
+      absl::UnauthenticatedError(fmt::format(
+          "this server has no tokens, so it admits only the user who runs it{} and root. {}",
+          group.empty() ? "" : ", the group " + group, others)),
+      metrics_);
+}
+
+absl::Status Refusal(const absl::Status& status, Metrics& metrics) {
+  metrics.CountRefusal(core::ReasonName(status));
+  if (!core::HasReason(status, store::kStoreFailed)) return status;
+  // The details may name the database's host and user. A store that is down fails many calls a
+  // second.
+  static std::atomic<async::Clock::time_point> logged;
+  if (const auto now = async::Clock::now(); now - logged.load() > std::chrono::seconds(1)) {
+    logged = now;
+    spdlog::error("{}", core::Message(status));
+  }
+  return core::MakeError(store::kStoreFailed,
+                         store::IsDiskFull(status)
+                             ? "the server's disk is full"
+                             : "the store failed; the server's log has the cause");
 }
 
 absl::StatusOr<std::string> Service::Authenticate(const Stream& stream) const {
@@ -134,6 +169,10 @@ async::Task<absl::Status> Service::ServeHealth(Stream& stream) {
     response.set_status(current());
     co_return stream.WriteLast(response);
   }
+  const absl::Cleanup leave = [this] { --health_watchers_; };
+  if (++health_watchers_ > sessions_.limits().max_streams)
+    co_return core::Error(core::kOverLimit,
+                          "too many calls are watching the server's health (--max-streams)");
   while (!stream.ended().stop_requested()) {
     async::Wakeup wakeup(serving_changed_, std::nullopt, stream.ended());
     if (const auto status = current(); status != response.status()) {

@@ -23,9 +23,12 @@ class Service {
   Service(session::SessionTable& sessions, Metrics& metrics, std::optional<Tokens> tokens)
       : sessions_(sessions), metrics_(metrics), tokens_(std::move(tokens)) {}
 
-  // These two are handlers for a Server. The second answers only health checks.
+  // These are handlers for a Server. The last two answer only health checks.
   async::Task<absl::Status> Serve(Stream& stream);
   async::Task<absl::Status> ServeHealth(Stream& stream);
+  // It tells a user who is not admitted how to get in. Members of `group` are admitted, if it is
+  // set.
+  async::Task<absl::Status> ServeStranger(const std::string& group, Stream& stream);
 
   // Sets what health checks are told.
   void SetServing(bool serving);
@@ -38,6 +41,7 @@ class Service {
   Metrics& metrics_;
   const std::optional<Tokens> tokens_;
   std::atomic<size_t> open_calls_ = 0;
+  std::atomic<size_t> health_watchers_ = 0;
   std::atomic<bool> serving_ = true;
   async::Signal serving_changed_{sessions_.scheduler()};
 };

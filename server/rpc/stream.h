@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "gradus/proto/frame.h"
-#include "gradus/server/async/task.h"
+#include "gradus/server/session/memory_budget.h"
 
 namespace gradus::rpc {
 
@@ -20,6 +20,10 @@ inline constexpr size_t kLongestMessage = 1024;
 inline std::string ShortMessage(const absl::Status& status) {
   return std::string(status.message().substr(0, kLongestMessage));
 }
+
+// A call may hold this much without asking the budget for transfers. The limit on calls bounds the
+// sum.
+inline constexpr size_t kSmallTransfer = size_t{32} << 10;
 
 // What a handler ends with when its stream has broken. No one is there to read it.
 inline absl::Status ClientLeft() { return absl::CancelledError("the client went away"); }
@@ -78,6 +82,8 @@ class Operation final : public Completion {
 // The messages of one call, of any of the four kinds. It takes one operation at a time.
 class Stream final : private Completion {
  public:
+  explicit Stream(size_t max_message_bytes) : max_message_bytes_(max_message_bytes) {}
+
   // Waits for a client to begin a call. It gives false if the server is shutting down.
   async::Task<bool> Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue);
 
@@ -86,6 +92,15 @@ class Stream final : private Completion {
   std::optional<std::string_view> Header(const char* name) const;
   // A stop is requested when the call has ended, as when its client has cancelled it.
   std::stop_token ended() const { return ended_.get_token(); }
+
+  // Gives the call a share of `transfers`, in which each large message is counted before it is
+  // parsed. While the share holds anything, the client may stall for only so long.
+  session::MemoryBudget::Share& Admit(session::MemoryBudget& transfers,
+                                      async::Clock::duration stall_timeout);
+  // Limits the wait of the next read.
+  void SetIdleTimeout(async::Clock::duration timeout) { idle_timeout_ = timeout; }
+  // Any thread may call this.
+  void CutIfOverdue(async::Clock::time_point now);
 
   // These give false when the client has no more to send, or has left.
   async::Task<absl::StatusOr<bool>> Read(google::protobuf::Message& message);
@@ -97,6 +112,7 @@ class Stream final : private Completion {
   async::Task<absl::Status> Write(wire::ResponseFrame& frame);
   // Finish sends this message together with the status, if that is OK.
   absl::Status WriteLast(const google::protobuf::Message& message);
+  absl::Status WriteLast(wire::ResponseFrame& frame);
 
   // This is the one place where an error becomes a gRPC status, with its reason in the trailers. It
   // returns when gRPC has finished with the call, and gives whether the status was sent.
@@ -105,9 +121,18 @@ class Stream final : private Completion {
  private:
   // gRPC calls this once, when the call has ended.
   void OnComplete(bool ok) override;
-  async::Task<bool> Receive();
+  async::Task<absl::StatusOr<bool>> Receive(const google::protobuf::Descriptor& type);
+  void StartClock(std::optional<async::Clock::duration> timeout = std::nullopt);
+  void StopClock() {
+    overdue_at_.store(async::Clock::time_point::max(), std::memory_order_relaxed);
+  }
   async::Task<absl::Status> Send();
 
+  const size_t max_message_bytes_;
+  std::optional<session::MemoryBudget::Share> memory_;
+  async::Clock::duration stall_timeout_{};
+  std::optional<async::Clock::duration> idle_timeout_;
+  std::atomic<async::Clock::time_point> overdue_at_ = async::Clock::time_point::max();
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
   grpc::ByteBuffer incoming_;

@@ -45,14 +45,21 @@ async::Task<absl::Status> Batch::Prepare(size_t index) {
   }
   const auto place = places_.find(session);
   Member* member = place != places_.end() ? &members_[place->second] : nullptr;
-  GRADUS_CO_RETURN_IF_ERROR(co_await cache.Open(uid, /*skip_head_check=*/member != nullptr));
+  // The memory may be that of the batch's own sessions, which waiting would not free.
+  const absl::Status opened =
+      co_await cache.Open(uid, /*skip_head_check=*/member != nullptr, /*may_wait=*/false);
+  if (core::HasReason(opened, kBusy) && opened_bytes_ > cache.memory_limit() / 2)
+    co_return core::Error(core::kOverLimit,
+                          "the sessions of this batch do not fit in --memory together");
+  GRADUS_CO_RETURN_IF_ERROR(opened);
+  if (member == nullptr) opened_bytes_ += cache.state().footprint();
   // An ephemeral step has nothing to store, so it need not wait for the others.
   if (cache.state().policy().ephemeral) {
     results_[index] = co_await session->StepAlone(contribution);
     co_return absl::OkStatus();
   }
 
-  co_await session->ComputeIfLarge(contribution);
+  co_await cache.ComputeIfLarge(contribution.evaluation);
   Draft first(cache);
   if (member != nullptr) {
     member->items.push_back(index);
@@ -62,6 +69,7 @@ async::Task<absl::Status> Batch::Prepare(size_t index) {
   Draft& draft = member != nullptr ? member->draft : first;
   GRADUS_CO_ASSIGN_OR_RETURN(const bool is_new, Session::PrepareStep(contribution, draft));
   if (!is_new) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await cache.ConfirmDurable());
     results_[index] = Session::ResultFor(draft.base(), contribution, /*replayed=*/true);
   } else if (member != nullptr) {
     member->unanswered = index;

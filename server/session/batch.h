@@ -39,6 +39,7 @@ class Batch {
 
   const std::span<Item> items_;
   Results results_;
+  size_t opened_bytes_ = 0;
   std::vector<Member> members_;
   std::unordered_map<Session*, size_t> places_;  // Where each session is in `members_`.
 };

@@ -30,6 +30,21 @@ absl::Status CheckDimension(const Limits& limits, size_t dimension) {
                      limits.max_dimension);
 }
 
+// A table's rounds are not checked, since their size depends on the rows that the workers name.
+absl::Status CheckRoundFits(const Limits& limits, const core::Spec& spec, const Policy& policy,
+                            size_t dimension) {
+  if (!policy.has_rounds() || spec.row_size > 0) return absl::OkStatus();
+  const uint32_t quorum = policy.workers.value_or(Workers()).quorum();
+  const size_t gradient = dimension * core::SizeOf(spec.data_type);
+  const size_t bytes = core::PeakBytes(spec, dimension) + quorum * gradient;
+  if (bytes <= limits.memory_bytes) return absl::OkStatus();
+  return core::Error(
+      core::kOverLimit,
+      "the session with a round of {} workers needs {} bytes of memory; the server's "
+      "limit is {} (--memory)",
+      quorum, bytes, limits.memory_bytes);
+}
+
 absl::Status CheckRoomForOneMore(SessionTable& table) {
   GRADUS_ASSIGN_OR_RETURN(const uint64_t count, table.Count());
   if (count < table.limits().max_sessions) return absl::OkStatus();
@@ -48,6 +63,8 @@ absl::Status Taken(const SessionState& existing, std::string_view more = "") {
 
 Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState& state) {
   GRADUS_CO_RETURN_IF_ERROR(CheckDimension(table.limits(), state.run().dimension()));
+  GRADUS_CO_RETURN_IF_ERROR(
+      CheckRoundFits(table.limits(), state.run().spec(), state.policy(), state.run().dimension()));
   GRADUS_CO_ASSIGN_OR_RETURN(Handle session, FindPlace(table, name));
   const auto make = [&]() -> absl::StatusOr<SessionState> {
     GRADUS_RETURN_IF_ERROR(CheckRoomForOneMore(table));
@@ -91,6 +108,8 @@ Created Create(SessionTable& table, const Creation& creation) {
   GRADUS_CO_ASSIGN_OR_RETURN(const core::Spec spec,
                              core::Resolve(settings.spec, creation.dimension));
   GRADUS_CO_RETURN_IF_ERROR(CheckPolicy(settings.policy, spec));
+  GRADUS_CO_RETURN_IF_ERROR(
+      CheckRoundFits(table.limits(), spec, settings.policy, creation.dimension));
   GRADUS_CO_ASSIGN_OR_RETURN(Handle session, FindPlace(table, creation.name));
 
   const auto make = [&]() -> absl::StatusOr<SessionState> {
@@ -99,29 +118,32 @@ Created Create(SessionTable& table, const Creation& creation) {
     GRADUS_ASSIGN_OR_RETURN(core::Run run, core::Run::Start(spec, start));
     return SessionState(std::move(run), settings.policy, Origin(settings, spec, start));
   };
-  bool has_new_stop_rules = false;
+  // A rerun of the same script leaves alone any stop rules that an update has set since.
+  std::optional<std::string> uid_to_update;
   const auto accept = [&](const SessionState& existing) {
-    has_new_stop_rules =
-        spec.stop != existing.origin().stop() && spec.stop != existing.run().spec().stop;
+    if (spec.stop != existing.origin().stop() && !IsRepeat(creation.name, existing))
+      uid_to_update = existing.uid();
     return CheckResumable(existing, creation, spec);
   };
   const size_t bytes = core::PeakBytes(spec, creation.dimension);
   GRADUS_CO_RETURN_IF_ERROR(
       co_await session->Create(creation.name.request_id, bytes, make, accept));
 
-  if (has_new_stop_rules) {
+  if (uid_to_update) {
     const auto edit = [&](Settings edited) {
       edited.spec.stop = spec.stop;
       return edited;
     };
-    const absl::StatusOr<v1::Session> updated = co_await session->Update("", edit);
+    const absl::StatusOr<v1::Session> updated =
+        co_await session->Update(*uid_to_update, edit, /*is_resume=*/true);
     GRADUS_CO_RETURN_IF_ERROR(updated.status());
   }
   co_return std::move(session);
 }
 
-Created Fork(SessionTable& table, Session& parent, const NewSession& name, Edit edit) {
-  GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy, co_await parent.Copy());
+Created Fork(SessionTable& table, Session& parent, std::string_view parent_uid,
+             const NewSession& name, Edit edit) {
+  GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy, co_await parent.Copy(parent_uid));
   co_await table.scheduler().ComputeIfLarge(copy.footprint());
   GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(copy.settings()));
   GRADUS_CO_ASSIGN_OR_RETURN(Pending update, copy.PrepareUpdate(settings));

@@ -23,7 +23,8 @@ struct Creation {
 using Created = async::Task<absl::StatusOr<SessionTable::Handle>>;
 
 Created Create(SessionTable& table, const Creation& creation);
-Created Fork(SessionTable& table, Session& parent, const NewSession& name, Edit edit);
+Created Fork(SessionTable& table, Session& parent, std::string_view parent_uid,
+             const NewSession& name, Edit edit);
 // `source` gives an export, and must not block.
 Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source);
 

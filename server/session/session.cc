@@ -3,8 +3,6 @@
 #include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
-#include "gradus/core/elementwise/rows.h"
-
 namespace gradus::session {
 namespace {
 
@@ -30,6 +28,9 @@ async::Task<absl::Status> Session::Create(
     Draft draft(cache_);
     GRADUS_CO_RETURN_IF_ERROR(draft.Create(std::move(state), request_id));
     status = co_await CommitAndNotify(draft);
+    // A step waits for room, since it carries an evaluation. A session may simply be too large.
+    if (store::IsDiskFull(status))
+      co_return core::Error(core::kOverLimit, "the server's disk has no room for this session");
     if (!status.ok() && !absl::IsAlreadyExists(status)) co_return status;
     std::move(release_memory).Cancel();
     if (status.ok()) {
@@ -40,12 +41,14 @@ async::Task<absl::Status> Session::Create(
   }
   GRADUS_CO_RETURN_IF_ERROR(status);
   co_await cache_.store().scheduler().ComputeIfLarge(bytes);
-  co_return accept(cache_.state());
+  GRADUS_CO_RETURN_IF_ERROR(accept(cache_.state()));
+  co_return co_await cache_.ConfirmDurable();
 }
 
 async::Task<absl::StatusOr<StepResult>> Session::Step(std::string_view uid,
                                                       Contribution contribution,
-                                                      std::stop_token stop) {
+                                                      std::stop_token stop,
+                                                      MemoryBudget::Share* upload) {
   constexpr int kMostRaces = 8;
   Turn turn = co_await queue_.Enter();
   // Where other servers share the store, the cached copy may be behind. A commit proves that it was
@@ -61,94 +64,21 @@ async::Task<absl::StatusOr<StepResult>> Session::Step(std::string_view uid,
   }
   for (int race = 1;; ++race) {
     GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
-    auto attempt = cache_.state().policy().has_rounds() ? StepInRound(turn, contribution, stop)
-                                                        : StepAlone(contribution);
-    absl::StatusOr<StepResult> result = co_await attempt;
+    if (cache_.state().policy().has_rounds())
+      co_return co_await StepInRound(turn, contribution, stop, upload);
+    absl::StatusOr<StepResult> result = co_await StepAlone(contribution);
     if (!core::HasReason(result.status(), store::kHeadMoved) || race == kMostRaces)
       co_return result;
   }
 }
 
 async::Task<absl::StatusOr<StepResult>> Session::StepAlone(Contribution& contribution) {
-  co_await ComputeIfLarge(contribution);
+  co_await cache_.ComputeIfLarge(contribution.evaluation);
   Draft draft(cache_);
   GRADUS_CO_ASSIGN_OR_RETURN(const bool is_new, PrepareStep(contribution, draft));
-  if (is_new) {
-    GRADUS_CO_RETURN_IF_ERROR(co_await CommitAndNotify(draft));
-  }
+  auto durable = is_new ? CommitAndNotify(draft) : cache_.ConfirmDurable();
+  GRADUS_CO_RETURN_IF_ERROR(co_await durable);
   co_return ResultFor(cache_.state(), contribution, /*replayed=*/!is_new);
-}
-
-async::Task<absl::StatusOr<StepResult>> Session::StepInRound(Turn& turn, Contribution& contribution,
-                                                             std::stop_token stop) {
-  co_await ComputeIfLarge(contribution);
-  GRADUS_CO_ASSIGN_OR_RETURN(const std::optional<Receipt> is_new,
-                             cache_.state().CheckContribution(contribution));
-  if (!is_new) co_return ResultFor(cache_.state(), contribution, /*replayed=*/true);
-  const Receipt receipt = *is_new;
-  const std::string uid = cache_.state().uid();
-  round_.DropIfOutdated(cache_.state());
-  const bool repeated = round_.Has(receipt.worker);
-  GRADUS_CO_RETURN_IF_ERROR(co_await JoinRound(contribution, receipt));
-  const Round::Time arrival = async::Clock::now();
-
-  // The turn is given up while waiting, so nothing about the state is carried from one pass to the
-  // next.
-  while (cache_.state().next_step() == contribution.step) {
-    round_.DropIfOutdated(cache_.state());
-    if (!round_.Has(receipt.worker)) {
-      GRADUS_CO_RETURN_IF_ERROR(co_await JoinRound(contribution, receipt));
-    }
-    const Workers workers = cache_.state().policy().workers.value_or(Workers());
-    const Round::Time now = async::Clock::now();
-    if (round_.IsComplete(workers, now)) {
-      co_await cache_.store().scheduler().ComputeIfLarge(4 * round_.bytes());
-      absl::StatusOr<PendingStep> pending = round_.PrepareStep(cache_.state());
-      if (!pending.ok()) {
-        round_.Leave(receipt.worker);
-        round_memory_.Set(round_.bytes());
-        co_return pending.status();
-      }
-      Draft draft(cache_);
-      draft.Add(*std::move(pending));
-      GRADUS_CO_RETURN_IF_ERROR(co_await CommitAndNotify(draft));
-      break;
-    }
-    const Round::Time deadline = round_.DeadlineFor(workers, arrival);
-    if (now >= deadline) co_return round_.NoQuorum(workers);
-    if (stop.stop_requested())
-      co_return absl::CancelledError("the worker went away; its contribution is kept");
-    co_await Wait(turn, deadline, stop);
-    GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
-  }
-  // Another server may have closed the round, without this worker.
-  DropOutdatedRound();
-  if (!cache_.state().retry_window().Has(receipt))
-    co_return cache_.state().CheckContribution(contribution).status();
-  co_return ResultFor(cache_.state(), contribution, repeated);
-}
-
-async::Task<absl::Status> Session::JoinRound(const Contribution& contribution,
-                                             const Receipt& receipt) {
-  const absl::Cleanup account = [this] { round_memory_.Set(round_.bytes()); };
-  if (!round_.Has(receipt.worker)) {
-    const size_t bytes = round_.bytes() + Round::BytesOf(contribution.evaluation);
-    // The session itself is not evicted to make room, since it has the turn.
-    GRADUS_CO_RETURN_IF_ERROR(co_await round_memory_.ReserveOrEvict(bytes));
-  }
-  co_await ComputeIfLarge(contribution);
-  co_return round_.Join(cache_.state(), contribution, receipt, async::Clock::now());
-}
-
-async::ThreadPool::Hop Session::ComputeIfLarge(const Contribution& contribution) const {
-  // A sparse step passes over only its rows, unless a reader shares the tables and they must be
-  // copied.
-  constexpr size_t kPassesOverRows = 8;
-  const bool only_rows =
-      contribution.evaluation.rows && !core::SharesTables(cache_.state().run().state());
-  return cache_.store().scheduler().ComputeIfLarge(
-      only_rows ? kPassesOverRows * contribution.evaluation.gradient.bytes().size()
-                : cache_.state().run().peak_bytes());
 }
 
 absl::StatusOr<bool> Session::PrepareStep(Contribution& contribution, Draft& draft) {
@@ -164,21 +94,20 @@ absl::StatusOr<bool> Session::PrepareStep(Contribution& contribution, Draft& dra
 
 StepResult Session::ResultFor(const SessionState& state, const Contribution& contribution,
                               bool replayed) {
-  const core::Run& run = state.run();
-  StepResult result{run.Ask(), run.progress(), replayed};
-  if (const auto& rows = contribution.reply_rows()) {
-    for (core::Request& request : result.next.requests)
-      request.point = core::Gather(request.point, *rows, run.spec().row_size);
-  }
-  return result;
+  const core::Request& request = state.run().state().requests.front();
+  return {state.Show(request.point, contribution.reply_rows(), /*is_query=*/true), request.want,
+          state.run().progress(), replayed};
 }
 
-async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, Edit edit) {
+async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, Edit edit,
+                                                         bool is_resume) {
   const Turn turn = co_await queue_.Enter();
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
   co_await cache_.store().scheduler().ComputeIfLarge(cache_.state().run().peak_bytes());
   GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(cache_.state().settings()));
-  GRADUS_CO_ASSIGN_OR_RETURN(Pending pending, cache_.state().PrepareUpdate(settings));
+  GRADUS_CO_ASSIGN_OR_RETURN(PendingUpdate update, cache_.state().PrepareUpdate(settings));
+  if (is_resume) update.resumed_with = settings.spec.stop;
+  Pending pending = std::move(update);
   const absl::Cleanup account = [this] { cache_.CountMemory(); };
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Reserve(cache_.state().FootprintAfter(pending)));
   Draft draft(cache_);
@@ -196,17 +125,8 @@ async::Task<absl::Status> Session::CommitAndNotify(Draft& draft) {
 }
 
 void Session::OnChanged() {
-  DropOutdatedRound();
+  round_.DropIfOutdated();
   changed_.Notify();
-}
-
-void Session::DropOutdatedRound() {
-  if (residence() == Residence::kAbsent) {
-    round_.Clear();
-  } else if (!round_.empty()) {
-    round_.DropIfOutdated(cache_.state());
-  }
-  round_memory_.Set(round_.bytes());
 }
 
 async::Task<absl::Status> Session::Delete(const std::string& uid) {
@@ -219,16 +139,34 @@ async::Task<absl::Status> Session::Delete(const std::string& uid) {
 async::Task<absl::StatusOr<Session::View>> Session::Read(std::string_view uid) {
   Turn turn = co_await queue_.Enter();
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
+  // The workers of a round that is due may all have left. If it cannot be closed now, the session
+  // can still be read as it is.
+  if (cache_.state().policy().has_rounds() && waiting_workers_ == 0) {
+    const Workers workers = cache_.state().policy().workers.value_or(Workers());
+    absl::Status status = co_await round_.Refresh(workers.quorum());
+    if (status.ok() && round_->IsComplete(workers, Now()))
+      status = co_await CloseRound(std::nullopt);
+    round_.DropIfOutdated();
+    if (!status.ok()) {
+      GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
+    }
+  }
   co_return View(std::move(turn), cache_.state());
 }
 
-async::Task<absl::StatusOr<SessionState>> Session::Copy() {
-  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(""));
+async::Task<absl::StatusOr<Session::View>> Session::ReadShape(std::string_view uid) {
+  Turn turn = co_await queue_.Enter();
+  GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid, /*skip_head_check=*/!uid.empty()));
+  co_return View(std::move(turn), cache_.state());
+}
+
+async::Task<absl::StatusOr<SessionState>> Session::Copy(std::string_view uid) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(uid));
   co_return *state;
 }
 
-async::Task<absl::StatusOr<v1::Session>> Session::Describe() {
-  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(""));
+async::Task<absl::StatusOr<v1::Session>> Session::Describe(std::string_view uid) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(uid));
   co_return DescriptionOf(*state);
 }
 
@@ -274,7 +212,8 @@ async::Task<absl::Status> Session::DeleteIfExpired(Timestamp now) {
 
 bool Session::UnloadIfIdle() {
   const Turn turn = queue_.TryEnter();
-  if (!turn || residence() != Residence::kDurable || !round_.empty()) return false;
+  if (!turn || residence() != Residence::kDurable || waiting_workers_ > 0) return false;
+  round_.Unload();
   cache_.Unload();
   return true;
 }

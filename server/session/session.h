@@ -8,14 +8,17 @@
 
 #include "gradus/server/async/waiting.h"
 #include "gradus/server/session/persistence/draft.h"
-#include "gradus/server/session/workers/round.h"
+#include "gradus/server/session/workers/stored_round.h"
 
 namespace gradus::session {
 
 struct StepResult {
-  core::Query next;  // It means nothing once the session has stopped.
+  // These two are of the pending query, and mean nothing once the session has stopped.
+  ShownPoint next;
+  core::Want want = core::Want::kGradient;
   core::Progress progress;
   bool replayed = false;
+  bool round_open = false;
 };
 
 // Takes the settings in force, and gives those that an update asks for.
@@ -44,8 +47,7 @@ class Session {
   Session(store::SessionName name, AsyncStore& store, MemoryBudget& budget)
       : queue_(store.scheduler()),
         changed_(store.scheduler()),
-        cache_(std::move(name), store, budget),
-        round_memory_(budget) {}
+        cache_(std::move(name), store, budget) {}
 
   // If the id is free, this reserves `bytes` and keeps the state that `make` gives; `make` may
   // block. If the id is taken, it shows the state there to `accept`, which may refuse.
@@ -53,16 +55,22 @@ class Session {
                                    absl::FunctionRef<absl::StatusOr<SessionState>()> make,
                                    absl::FunctionRef<absl::Status(const SessionState&)> accept);
 
-  // In a session with rounds this waits for the other workers, until `stop` is requested.
+  // In a session with rounds this waits for the other workers, until `stop` is requested. The
+  // gradient then counts as the session's memory, so `upload`, which has counted it so far, is
+  // emptied.
   async::Task<absl::StatusOr<StepResult>> Step(std::string_view uid, Contribution contribution,
-                                               std::stop_token stop = {});
+                                               std::stop_token stop = {},
+                                               MemoryBudget::Share* upload = nullptr);
 
-  async::Task<absl::StatusOr<v1::Session>> Update(std::string_view uid, Edit edit);
+  async::Task<absl::StatusOr<v1::Session>> Update(std::string_view uid, Edit edit,
+                                                  bool is_resume = false);
   async::Task<absl::Status> Delete(const std::string& uid);
   async::Task<absl::StatusOr<View>> Read(std::string_view uid);
+  // The view may be out of date, so it serves only for what cannot change under one uid.
+  async::Task<absl::StatusOr<View>> ReadShape(std::string_view uid);
   // The copy shares its vectors with the session, which steps on meanwhile.
-  async::Task<absl::StatusOr<SessionState>> Copy();
-  async::Task<absl::StatusOr<v1::Session>> Describe();
+  async::Task<absl::StatusOr<SessionState>> Copy(std::string_view uid = "");
+  async::Task<absl::StatusOr<v1::Session>> Describe(std::string_view uid = "");
 
   // Waits until the session may no longer be at `revision`, or until `stop` is requested.
   async::Task<absl::Status> AwaitChange(std::string_view uid, uint64_t revision,
@@ -81,7 +89,6 @@ class Session {
   using Turn = async::CommandQueue::Turn;
 
   // All of these need the turn, and an open cache.
-  async::ThreadPool::Hop ComputeIfLarge(const Contribution& contribution) const;
   // Adds the step to `draft`, and gives true. For a retry of one that has been applied, it gives
   // false.
   static absl::StatusOr<bool> PrepareStep(Contribution& contribution, Draft& draft);
@@ -89,11 +96,15 @@ class Session {
                               bool replayed);
   async::Task<absl::StatusOr<StepResult>> StepAlone(Contribution& contribution);
   async::Task<absl::StatusOr<StepResult>> StepInRound(Turn& turn, Contribution& contribution,
-                                                      std::stop_token stop);
-  async::Task<absl::Status> JoinRound(const Contribution& contribution, const Receipt& receipt);
+                                                      std::stop_token stop,
+                                                      MemoryBudget::Share* upload);
+  // It gives whether the round has closed.
+  async::Task<absl::StatusOr<bool>> AwaitRound(Turn& turn, const Receipt& receipt, bool waits,
+                                               std::stop_token stop);
+  // Makes the step of a round that is complete. If that is refused, `culprit` leaves the round.
+  async::Task<absl::Status> CloseRound(std::optional<uint32_t> culprit);
   async::Task<absl::Status> CommitAndNotify(Draft& draft);
   void OnChanged();
-  void DropOutdatedRound();
   // Gives up the turn until the session changes, the deadline passes or `stop` is requested.
   async::Task<> Wait(Turn& turn, std::optional<async::Clock::time_point> deadline,
                      std::stop_token stop);
@@ -101,8 +112,9 @@ class Session {
   async::CommandQueue queue_;
   async::Signal changed_;
   SessionCache cache_;
-  Round round_;
-  MemoryBudget::Share round_memory_;
+  StoredRound round_{cache_};
+  size_t waiting_workers_ = 0;
+  Timestamp round_refreshed_ = 0;
 };
 
 }  // namespace gradus::session

@@ -24,8 +24,9 @@ SessionTable::SessionTable(store::Store& store, Limits limits, AsyncStore::Commi
       scheduler_(/*compute_threads=*/std::max<size_t>(core::ThreadCount(), 4),
                  /*io_threads=*/store.shared() ? store::kMostConnections : 6),
       store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16, std::move(on_commit)),
-      memory_("--memory", limits.memory_bytes, [this](size_t target) { return Evict(target); }),
-      transfers_("--transfer-memory", limits.transfer_bytes) {}
+      memory_("--memory", limits.memory_bytes, scheduler_,
+              [this](size_t target) { return Evict(target); }),
+      transfers_("--transfer-memory", limits.transfer_bytes, scheduler_) {}
 
 absl::StatusOr<SessionTable::Handle> SessionTable::Find(const store::SessionName& name) {
   if (!IsPlainName(name.id)) {
@@ -124,12 +125,14 @@ absl::Status SessionTable::Tidy() {
     async::Wait(session->DeleteIfExpired(now)).IgnoreError();
   GRADUS_ASSIGN_OR_RETURN(const auto expired, store_.blocking().Expired(now));
   for (const store::Head& head : expired) {
+    // No checksum covers the expiry, so damage could give one to a session that has no ttl.
+    if (const auto summary = ReadSummary(head);
+        summary.ok() && !summary->session().spec().has_ttl())
+      continue;
     if (const auto session = Find(head.name); session.ok())
       async::Wait((*session)->DeleteIfExpired(now)).IgnoreError();
   }
-  if (const absl::Status status = store_.blocking().Sweep(); !status.ok())
-    spdlog::warn("cannot tidy the store: {}", core::Message(status));
-  return absl::OkStatus();
+  return store_.blocking().Sweep();
 }
 
 }  // namespace gradus::session

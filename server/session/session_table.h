@@ -16,6 +16,7 @@ struct Limits {
   size_t max_sessions = 1'000'000;
   size_t max_streams = 10'000;
   size_t max_message_bytes = size_t{64} << 20;
+  std::chrono::seconds stall_timeout{30};
 };
 
 // Whether `text` may be the id of a session or the name of a tenant. Such names go into logs and
@@ -75,8 +76,7 @@ class SessionTable {
 
   // Counts the sessions of all tenants, durable and ephemeral.
   absl::StatusOr<uint64_t> Count();
-  // Deletes sessions that are past their ttl, and gives back memory and disk that nothing uses. An
-  // error means that the store is out of reach.
+  // Deletes sessions that are past their ttl, and gives back memory and disk that nothing uses.
   absl::Status Tidy();
   void WaitForSnapshots() { store_.Drain(); }
 

@@ -1,4 +1,5 @@
-// The seam between the store and SQLite or PostgreSQL. The store's SQL is what both understand.
+// The seam between the store and SQLite or PostgreSQL. The store's SQL is what both understand. It
+// names each table with PostgreSQL's schema, since a pool such as PgBouncer keeps no search path.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -61,7 +62,21 @@ class Sql {
   }
 };
 
-// A database with the store's tables in it. Any thread may call.
+// A session has reached a revision, or with an empty uid, may be about to be deleted.
+struct CommitNote {
+  std::string key;
+  std::string uid;
+  uint64_t revision = 0;
+
+  bool is_delete() const { return uid.empty(); }
+  // Whether a session with this head has the commit.
+  bool IsIn(std::string_view head_uid, uint64_t head_revision) const {
+    return head_uid == uid && head_revision >= revision;
+  }
+};
+
+// A database with the store's tables in it. Any thread may call. A job may be run a second time,
+// after the first has been undone.
 class Database {
  public:
   using Job = absl::FunctionRef<absl::Status(Sql&)>;
@@ -81,9 +96,13 @@ class Database {
   }
   // Runs `job` outside any transaction, so it sees only what is committed.
   virtual absl::Status Read(Job job) = 0;
-  // Hands free space back to the file system, if the database does not see to that itself. Unless
-  // `however_little`, it may skip an amount that is not worth a sync.
-  virtual absl::Status Shrink(bool however_little) = 0;
+  // Keeps a note outside the database of commits that have been made, or of a delete that is about
+  // to be, if the database could otherwise lose them in silence.
+  virtual absl::Status Note(std::span<const CommitNote> /*notes*/) { return absl::OkStatus(); }
+  // Removes what is left of deleted rows from the disk, if the database allows that.
+  virtual absl::Status Erase() { return absl::OkStatus(); }
+  // Refuses if writes are bound to fail. It may look harder if one has failed lately.
+  virtual absl::Status CheckWritable(bool /*after_failure*/) { return absl::OkStatus(); }
   // Whether other servers may be writing here too.
   virtual bool shared() const = 0;
 
@@ -94,6 +113,27 @@ class Database {
     return number;
   }
 };
+
+// Lets a Store write within a transaction that its owner has begun, and will end.
+class OpenTransaction final : public Database {
+ public:
+  explicit OpenTransaction(Sql& sql) : sql_(sql) {}
+
+  void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
+    for (size_t i = 0; i < results.size(); ++i) results[i] = job(i, sql_);
+  }
+  absl::Status Read(Job job) override { return job(sql_); }
+  bool shared() const override { return false; }
+
+ private:
+  Sql& sql_;
+};
+
+// Makes a transaction a real write. Once it has been committed, all earlier commits are durable
+// too.
+inline absl::Status WriteSomething(Sql& sql) {
+  return sql.Run("UPDATE gradus.counters SET empty_writes = empty_writes + 1");
+}
 
 // The statements that make the tables, given the database's name for a column of bytes.
 std::string Tables(std::string_view bytes_type);

@@ -10,6 +10,15 @@
 namespace gradus::store {
 namespace {
 
+constexpr const char* kDiskFullPayload = "gradus-disk-full";
+
+// On NFS, a lock needs a file that is open for both reading and writing.
+LockFile OpenLock(const Path& path) { return {std::fopen(path.c_str(), "a+e"), std::fclose}; }
+
+LockFile OpenBackupLock(const Path& data_folder) {
+  return OpenLock(data_folder / "gradus.backup.lock");
+}
+
 absl::Status Check(bool succeeded, std::string_view action, const Path& path) {
   return succeeded ? absl::OkStatus() : SystemFailure(action, path);
 }
@@ -47,6 +56,12 @@ class SystemFile final : public File {
     return done;
   }
 
+  absl::StatusOr<size_t> Size() override {
+    const off_t end = lseek(descriptor_, 0, SEEK_END);
+    if (end < 0) return SystemFailure("read", path_.filename());
+    return end;
+  }
+
   absl::Status Sync() override {
     return Check(fdatasync(descriptor_) == 0, "sync", path_.filename());
   }
@@ -56,7 +71,6 @@ class SystemFile final : public File {
   const int descriptor_;
 };
 
-// Errors about single files can reach clients, so they do not say where the folder is.
 class SystemFileSystem final : public FileSystem {
  public:
   const char* sqlite_vfs() const override { return nullptr; }
@@ -71,6 +85,9 @@ class SystemFileSystem final : public FileSystem {
 
   absl::StatusOr<std::unique_ptr<File>> Open(const Path& path) override {
     auto file = std::make_unique<SystemFile>(path, O_RDWR);
+    // A store on a read-only disk can still be checked, copied and salvaged.
+    if (file->descriptor() < 0 && errno == EROFS)
+      file = std::make_unique<SystemFile>(path, O_RDONLY);
     if (file->descriptor() >= 0) return file;
     if (errno != ENOENT) return SystemFailure("open", path.filename());
     return core::Error(core::kDamaged, "the stored file {} is missing", path.filename().string());
@@ -114,10 +131,40 @@ FileSystem& SystemFiles() {
   return *files;
 }
 
+absl::StatusOr<std::unique_ptr<File>> OpenIfThere(FileSystem& files, const Path& path) {
+  absl::StatusOr<std::unique_ptr<File>> file = files.Open(path);
+  if (absl::IsDataLoss(file.status())) return nullptr;
+  return file;
+}
+
+absl::StatusOr<std::string> ReadAll(File& file) {
+  GRADUS_ASSIGN_OR_RETURN(const size_t size, file.Size());
+  std::string bytes(size, '\0');
+  GRADUS_ASSIGN_OR_RETURN(const size_t count, file.Read(0, bytes));
+  bytes.resize(count);
+  return bytes;
+}
+
+absl::Status DiskFull(std::string_view what) {
+  absl::Status status = core::Error(kStoreFailed, "the store's disk is full: {}", what);
+  status.SetPayload(kDiskFullPayload, absl::Cord());
+  return status;
+}
+
+bool IsDiskFull(const absl::Status& status) {
+  return status.GetPayload(kDiskFullPayload).has_value();
+}
+
+bool MeansDiskFull(int error_number) {
+  return error_number == ENOSPC || error_number == EDQUOT || error_number == EFBIG;
+}
+
 absl::Status SystemFailure(std::string_view action, const Path& path) {
-  const std::string cause = std::generic_category().message(errno);
-  return core::Error(kStoreFailed, "the store failed: cannot {} {}: {}", action, path.string(),
-                     cause);
+  const int error = errno;
+  const std::string what = fmt::format("cannot {} {}: {}", action, path.string(),
+                                       std::generic_category().message(error));
+  return MeansDiskFull(error) ? DiskFull(what)
+                              : core::Error(kStoreFailed, "the store failed: {}", what);
 }
 
 absl::Status MakePrivateFolder(const Path& folder) {
@@ -129,12 +176,25 @@ absl::Status MakePrivateFolder(const Path& folder) {
 }
 
 absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what) {
-  LockFile file(std::fopen(path.c_str(), "ae"), std::fclose);
+  LockFile file = OpenLock(path);
   if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) return file;
   return absl::FailedPreconditionError(
       errno == EWOULDBLOCK
           ? fmt::format("another gradus-server is using {}", what)
           : fmt::format("cannot use {}: {}", what, std::generic_category().message(errno)));
+}
+
+absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder) {
+  LockFile lock = OpenBackupLock(data_folder);
+  // No server can be using a folder that is read-only.
+  if (lock ? flock(fileno(lock.get()), LOCK_EX) == 0 : errno == EROFS) return lock;
+  return SystemFailure("lock", data_folder);
+}
+
+LockFile ExcludeBackups(const Path& data_folder) {
+  LockFile lock = OpenBackupLock(data_folder);
+  if (lock && flock(fileno(lock.get()), LOCK_SH | LOCK_NB) != 0) lock.reset();
+  return lock;
 }
 
 }  // namespace gradus::store

@@ -18,6 +18,11 @@ using Path = std::filesystem::path;
 // A write that ends with this may or may not have been committed.
 inline constexpr core::Reason kStoreFailed{absl::StatusCode::kUnavailable, "STORE_FAILED"};
 
+// The same, for lack of space.
+absl::Status DiskFull(std::string_view what);
+bool IsDiskFull(const absl::Status& status);
+bool MeansDiskFull(int error_number);
+
 class File {
  public:
   virtual ~File() = default;
@@ -25,6 +30,7 @@ class File {
   virtual absl::Status Write(size_t offset, std::string_view bytes) = 0;
   // Gives the count of bytes read, which is short only at the end of the file.
   virtual absl::StatusOr<size_t> Read(size_t offset, std::span<char> out) = 0;
+  virtual absl::StatusOr<size_t> Size() = 0;
   virtual absl::Status Sync() = 0;
 };
 
@@ -51,6 +57,10 @@ class FileSystem {
 
 FileSystem& SystemFiles();
 
+// Gives null if the file is missing.
+absl::StatusOr<std::unique_ptr<File>> OpenIfThere(FileSystem& files, const Path& path);
+absl::StatusOr<std::string> ReadAll(File& file);
+
 // The error for a system call that has just failed, from errno.
 absl::Status SystemFailure(std::string_view action, const Path& path);
 
@@ -62,5 +72,11 @@ using LockFile = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 // Claims `what` for this process by locking the file at `path`.
 absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what);
+
+// A backup runs in another process, so it meets the server at a lock in the data folder. While it
+// holds that, the server makes no checkpoint, and neither reuses nor removes a segment.
+absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder);
+// Gives null if a backup is under way.
+LockFile ExcludeBackups(const Path& data_folder);
 
 }  // namespace gradus::store

@@ -1,7 +1,5 @@
 #include "gradus/server/store/segments.h"
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <bit>
 #include <charconv>
@@ -60,7 +58,8 @@ absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
   // the spares go too.
   if (!files_.Remove(FileIn(data_folder_, id)).ok()) MarkUncertain({id});
   RemoveSpares(Clock::time_point::max()).IgnoreError();
-  return core::MakeError(kStoreFailed, core::Message(status));
+  // A spare that has gone missing is no loss of data.
+  return absl::IsDataLoss(status) ? core::MakeError(kStoreFailed, core::Message(status)) : status;
 }
 
 uint64_t Segments::TakeSpare(size_t capacity) {
@@ -135,7 +134,7 @@ absl::Status Segments::CheckUncertain() {
   std::set<uint64_t> named;
   GRADUS_RETURN_IF_ERROR(database_.Write([&](Sql& sql) {
     GRADUS_ASSIGN_OR_RETURN(named, NamedBy(sql));
-    return sql.Run("UPDATE counters SET sweeps = sweeps + 1");
+    return WriteSomething(sql);
   }));
   const std::lock_guard lock(mutex_);
   for (const uint64_t id : std::exchange(being_checked_, {})) {
@@ -169,17 +168,7 @@ absl::StatusOr<std::set<uint64_t>> Segments::NamedBy(Sql& sql) {
   return ids;
 }
 
-// A backup runs in another process, so the two meet at a lock on the data folder itself.
-absl::StatusOr<LockFile> Segments::HoldForBackup(const Path& data_folder) {
-  LockFile folder(std::fopen(data_folder.c_str(), "re"), std::fclose);
-  if (folder && flock(fileno(folder.get()), LOCK_SH) == 0) return folder;
-  return SystemFailure("lock", data_folder);
-}
-
 // A backup that begins after this has said no cannot need a segment that was already a spare.
-bool Segments::IsBackupUnderWay() const {
-  const LockFile folder(std::fopen(data_folder_.c_str(), "re"), std::fclose);
-  return !folder || (flock(fileno(folder.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
-}
+bool Segments::IsBackupUnderWay() const { return !ExcludeBackups(data_folder_); }
 
 }  // namespace gradus::store

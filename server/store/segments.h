@@ -34,9 +34,6 @@ class Segments final : public Blobs {
   // The segments that the records in a database name.
   static absl::StatusOr<std::set<uint64_t>> NamedBy(Sql& sql);
 
-  // While the result lives, the server of that data folder neither reuses nor removes a segment.
-  static absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder);
-
  private:
   struct Spare {
     uint64_t id;

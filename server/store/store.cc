@@ -3,6 +3,7 @@
 #include <absl/random/random.h>
 
 #include <algorithm>
+#include <set>
 
 #include "gradus/core/base/digest.h"
 
@@ -12,6 +13,9 @@ namespace {
 // Above this size, a segment's extra sync costs less than writing the bytes to SQLite's log and
 // then again to its pages.
 constexpr size_t kLargestInlinePayload = size_t{64} << 10;
+
+// Records are deleted so many at a time, so that steps get their turns.
+constexpr uint64_t kRecordsAtOnce = 512;
 
 struct RecordName {
   std::string_view uid;
@@ -39,7 +43,7 @@ absl::Status InsertRecord(Sql& sql, const RecordName& name, uint64_t head_checks
     payload.reserve(blob.size);
     for (const std::string_view part : record.payload) payload += part;
   }
-  return sql.Run("INSERT INTO session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+  return sql.Run("INSERT INTO gradus.session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
                  {name.uid, static_cast<uint64_t>(name.kind), name.revision, head_checksum, blob.id,
                   blob.size, RecordChecksum(name, blob, record.header), record.header, payload});
 }
@@ -49,24 +53,21 @@ absl::Status CheckHeadMatched(const Sql& sql) {
   return core::Error(kHeadMoved, "another server is changing the session; try again");
 }
 
-absl::Status AddHead(Sql& sql, const Head& head, uint64_t checksum) {
-  GRADUS_RETURN_IF_ERROR(sql.Run(
-      "INSERT INTO session_heads VALUES ($1, $2, $3, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-      {head.name.ToKey(), head.uid, head.revision, head.expires, checksum, head.summary}));
-  if (sql.changed()) return absl::OkStatus();
-  return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
-}
-
 // This is the compare-and-set.
 absl::Status MoveHead(Sql& sql, uint64_t previous, const Head& head, uint64_t checksum) {
-  GRADUS_RETURN_IF_ERROR(
-      sql.Run("UPDATE session_heads SET revision = $2, expires = $3, checksum = $4, summary = $5"
-              " WHERE uid = $1 AND revision = $2 - 1 AND checksum = $6",
-              {head.uid, head.revision, head.expires, checksum, head.summary, previous}));
+  GRADUS_RETURN_IF_ERROR(sql.Run(
+      "UPDATE gradus.session_heads SET revision = $2, expires = $3, checksum = $4, summary = $5"
+      " WHERE uid = $1 AND revision = $2 - 1 AND checksum = $6",
+      {head.uid, head.revision, head.expires, checksum, head.summary, previous}));
   return CheckHeadMatched(sql);
 }
 
-// Reads a row of `SELECT * FROM session_heads`. A damaged head has only its name.
+absl::Status NoSuchSession(const SessionName& name) {
+  return core::Error(kNoSuchSession, "there is no session {}", core::Quote(name.id));
+}
+
+}  // namespace
+
 Head HeadFrom(const Sql::Row& row) {
   Head head{.name = SessionName::FromKey(row.Bytes(0)),
             .uid = row.Bytes(1),
@@ -77,11 +78,25 @@ Head HeadFrom(const Sql::Row& row) {
   return row.Unsigned(5) == head.Checksum() ? head : Head{.name = head.name};
 }
 
-absl::Status NoSuchSession(const SessionName& name) {
-  return core::Error(kNoSuchSession, "there is no session {}", core::Quote(name.id));
+bool IsSoundRecord(const Sql::Row& row) {
+  const std::string uid = row.Bytes(0);
+  const RecordName name{uid, static_cast<RecordKind>(row.Unsigned(1)), row.Unsigned(2)};
+  return row.Unsigned(1) == static_cast<uint64_t>(name.kind) &&
+         row.Unsigned(6) == RecordChecksum(name, {row.Unsigned(4), row.Unsigned(5)}, row.Bytes(7));
 }
 
-}  // namespace
+absl::Status InsertHead(Sql& sql, const Head& head) {
+  GRADUS_RETURN_IF_ERROR(sql.Run(
+      "INSERT INTO gradus.session_heads VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+      {head.name.ToKey(), head.uid, head.revision, head.snapshot_revision, head.expires,
+       head.Checksum(), head.summary}));
+  if (sql.changed()) return absl::OkStatus();
+  return core::Error(kIdTaken, "session {} already exists", core::Quote(head.name.id));
+}
+
+std::string UidForLost(const SessionName& name) {
+  return fmt::format("lost-{:016x}", core::Digest(name.ToKey()));
+}
 
 uint64_t NewBlobId() { return absl::Uniform<uint64_t>(absl::BitGen(), 1, INT64_MAX); }
 
@@ -118,7 +133,7 @@ absl::Status Store::Prepare(Transaction transaction) {
     const absl::StatusOr<Blob> blob = PrepareBlob(transaction[i].record);
     if (!blob.ok()) {
       for (const Revision& earlier : transaction.first(i)) FinishBlob(earlier.blob, blob.status());
-      return blob.status();
+      return NoteFailure(blob.status());
     }
     transaction[i].blob = *blob;
   }
@@ -137,13 +152,29 @@ void Store::FinishBlob(const Blob& blob, const absl::Status& outcome) {
 }
 
 void Store::CommitEach(std::span<const Transaction> prepared, std::span<absl::Status> results) {
-  database_->WriteEach([&](size_t i, Sql& sql) { return Write(sql, prepared[i]); }, results);
+  database_->WriteEach([&](size_t i, Sql& sql) { return WriteRevisions(sql, prepared[i]); },
+                       results);
+  std::vector<CommitNote> notes;
   for (size_t i = 0; i < prepared.size(); ++i) {
-    for (const Revision& revision : prepared[i]) FinishBlob(revision.blob, results[i]);
+    NoteFailure(results[i]).IgnoreError();
+    for (const auto& [previous, head, record, blob] : prepared[i]) {
+      FinishBlob(blob, results[i]);
+      if (results[i].ok() && !shared())
+        notes.push_back({head.name.ToKey(), head.uid, head.revision});
+    }
   }
+  // The commits are durable without their notes, which are only a second line of defence.
+  if (!notes.empty()) database_->Note(notes).IgnoreError();
 }
 
-absl::Status Store::Write(Sql& sql, Transaction transaction) {
+absl::Status Store::Write(Database::Job job) { return NoteFailure(database_->Write(job)); }
+
+absl::Status Store::NoteFailure(absl::Status status) {
+  if (core::HasReason(status, kStoreFailed)) write_failed_ = true;
+  return status;
+}
+
+absl::Status Store::WriteRevisions(Sql& sql, Transaction transaction) {
   // The blobs go first, so that no head is locked while they are sent.
   for (const Revision& revision : transaction) {
     if (revision.blob.id != 0)
@@ -152,7 +183,7 @@ absl::Status Store::Write(Sql& sql, Transaction transaction) {
   for (const auto& [previous, head, record, blob] : transaction) {
     const uint64_t checksum = head.Checksum();
     GRADUS_RETURN_IF_ERROR(previous ? MoveHead(sql, *previous, head, checksum)
-                                    : AddHead(sql, head, checksum));
+                                    : InsertHead(sql, head));
     const RecordKind kind = previous ? RecordKind::kEntry : RecordKind::kSnapshot;
     GRADUS_RETURN_IF_ERROR(
         InsertRecord(sql, {head.uid, kind, head.revision}, checksum, record, blob));
@@ -160,41 +191,43 @@ absl::Status Store::Write(Sql& sql, Transaction transaction) {
   const int64_t created = std::ranges::count_if(
       transaction, [](const Revision& revision) { return !revision.previous_head; });
   if (created == 0) return absl::OkStatus();
-  return sql.Run("UPDATE counters SET sessions = sessions + $1", {created});
+  return sql.Run("UPDATE gradus.counters SET sessions = sessions + $1", {created});
 }
 
 absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
                             const Record& snapshot) {
   GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(snapshot));
-  // The older snapshot and the entries up to this revision go a few at a time, so that steps get
-  // their turns. If this is interrupted, the next compaction removes the rest.
-  constexpr uint64_t kAtOnce = 500;
+  // The older snapshot and the entries up to this revision go a few at a time. If this is
+  // interrupted, the next compaction removes the rest.
   uint64_t deleted = 0;
   const auto delete_some = [&](Sql& sql, Sql::Visitor visit) {
     deleted = 0;
     return sql.Query(
-        "DELETE FROM session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, revision"
-        " FROM session_records WHERE uid = $1 AND revision < $2 + kind LIMIT $3)"
+        "DELETE FROM gradus.session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, "
+        "revision"
+        " FROM gradus.session_records WHERE uid = $1 AND kind < 2 AND revision < $2 + kind LIMIT "
+        "$3)"
         " RETURNING blob_id, payload_size",
-        {uid, revision, kAtOnce}, [&](const Sql::Row& row) {
+        {uid, revision, kRecordsAtOnce}, [&](const Sql::Row& row) {
           ++deleted;
           visit(row);
         });
   };
   absl::Status status = DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
     if (blob.id != 0) GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blob.id, snapshot.payload));
-    GRADUS_RETURN_IF_ERROR(sql.Run(
-        "UPDATE session_heads SET snapshot_revision = $2 WHERE uid = $1 AND snapshot_revision < $2"
-        " AND EXISTS (SELECT 1 FROM session_records"
-        "  WHERE uid = $1 AND kind = 1 AND revision = $2 AND head_checksum = $3)",
-        {uid, revision, head_checksum}));
+    GRADUS_RETURN_IF_ERROR(
+        sql.Run("UPDATE gradus.session_heads SET snapshot_revision = $2 WHERE uid = $1 AND "
+                "snapshot_revision < $2"
+                " AND EXISTS (SELECT 1 FROM gradus.session_records"
+                "  WHERE uid = $1 AND kind = 1 AND revision = $2 AND head_checksum = $3)",
+                {uid, revision, head_checksum}));
     GRADUS_RETURN_IF_ERROR(CheckHeadMatched(sql));
     GRADUS_RETURN_IF_ERROR(
         InsertRecord(sql, {uid, RecordKind::kSnapshot, revision}, head_checksum, snapshot, blob));
     return delete_some(sql, visit);
   });
   FinishBlob(blob, status);
-  while (status.ok() && deleted == kAtOnce) status = DeleteRecords(delete_some);
+  while (status.ok() && deleted == kRecordsAtOnce) status = DeleteRecords(delete_some);
   return status;
 }
 
@@ -202,7 +235,8 @@ absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t 
 absl::Status Store::DeleteRecords(
     const std::function<absl::Status(Sql&, Sql::Visitor)>& statements) {
   std::vector<Blob> freed;
-  absl::Status status = database_->Write([&](Sql& sql) {
+  absl::Status status = Write([&](Sql& sql) {
+    freed.clear();
     GRADUS_RETURN_IF_ERROR(statements(sql, [&](const Sql::Row& row) {
       if (row.Unsigned(0) != 0) freed.push_back({row.Unsigned(0), row.Unsigned(1)});
     }));
@@ -213,41 +247,139 @@ absl::Status Store::DeleteRecords(
   return status;
 }
 
+absl::Status Store::AddContribution(const std::string& uid, uint64_t head_checksum,
+                                    const ContributionName& name, uint64_t digest,
+                                    const Record& record) {
+  GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(record));
+  absl::Status status = Write([&](Sql& sql) {
+    if (blob.id != 0) GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blob.id, record.payload));
+    // This changes nothing, but locks the head against other servers until the commit.
+    GRADUS_RETURN_IF_ERROR(sql.Run(
+        "UPDATE gradus.session_heads SET revision = revision WHERE uid = $1 AND checksum = $2",
+        {uid, head_checksum}));
+    GRADUS_RETURN_IF_ERROR(CheckHeadMatched(sql));
+    GRADUS_ASSIGN_OR_RETURN(const uint64_t taken,
+                            sql.Number("SELECT count(*) FROM gradus.session_records WHERE uid = $1 "
+                                       "AND kind = 2 AND revision = $2",
+                                       {uid, name.place()}));
+    if (taken > 0) return core::Error(kIdTaken, "worker {} has contributed already", name.worker);
+    return InsertRecord(sql, {uid, RecordKind::kContribution, name.place()}, digest, record, blob);
+  });
+  FinishBlob(blob, status);
+  return status;
+}
+
+absl::StatusOr<std::map<uint32_t, uint64_t>> Store::Contributions(const std::string& uid,
+                                                                  uint64_t step) {
+  const uint64_t first = ContributionName{step}.place();
+  std::map<uint32_t, uint64_t> digests;
+  GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& sql) {
+    return sql.Query(
+        "SELECT revision, head_checksum FROM gradus.session_records"
+        " WHERE uid = $1 AND kind = 2 AND revision >= $2 AND revision < $3",
+        {uid, first, ContributionName{step + 1}.place()},
+        [&](const Sql::Row& row) { digests[row.Unsigned(0) - first] = row.Unsigned(1); });
+  }));
+  return digests;
+}
+
+absl::Status Store::RemoveContributions(const std::string& uid, const ContributionName& first,
+                                        const ContributionName& last) {
+  return DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
+    return sql.Query(
+        "DELETE FROM gradus.session_records WHERE uid = $1 AND kind = 2 AND revision BETWEEN $2 "
+        "AND $3"
+        " RETURNING blob_id, payload_size",
+        {uid, first.place(), last.place()}, visit);
+  });
+}
+
 absl::Status Store::Postpone(const std::string& uid, int64_t expires) {
-  return database_->Write([&](Sql& sql) {
-    return sql.Run("UPDATE session_heads SET expires = $1 WHERE uid = $2 AND expires < $1",
+  return Write([&](Sql& sql) {
+    return sql.Run("UPDATE gradus.session_heads SET expires = $1 WHERE uid = $2 AND expires < $1",
                    {expires, uid});
   });
 }
 
 absl::Status Store::Delete(const SessionName& name, const std::string& uid,
                            std::optional<int64_t> expired_by) {
-  constexpr uint64_t kLargeSession = uint64_t{1} << 20;
-  uint64_t bytes = 0;
-  GRADUS_RETURN_IF_ERROR(DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
-    std::optional<std::string> found;
+  const CommitNote note{.key = name.ToKey()};
+  GRADUS_RETURN_IF_ERROR(database_->Note({&note, 1}));
+  // Only the head goes in this commit, which is therefore small enough for a full disk.
+  std::optional<std::string> found;
+  GRADUS_RETURN_IF_ERROR(Write([&](Sql& sql) {
+    found.reset();
     GRADUS_RETURN_IF_ERROR(sql.Query(
-        "DELETE FROM session_heads WHERE name = $1 AND (uid = $2 OR length($2) = 0)"
+        "DELETE FROM gradus.session_heads WHERE name = $1 AND (uid = $2 OR length($2) = 0)"
         " AND (expires < $3 OR $3 IS NULL) RETURNING uid",
-        {name.ToKey(), uid, expired_by}, [&](const Sql::Row& row) { found = row.Bytes(0); }));
-    if (!found) return NoSuchSession(name);
-    GRADUS_RETURN_IF_ERROR(
-        sql.Query("DELETE FROM session_records WHERE uid = $1 RETURNING blob_id, payload_size",
-                  {*found}, [&](const Sql::Row& row) {
-                    bytes += row.Unsigned(1);
-                    visit(row);
-                  }));
-    return sql.Run("UPDATE counters SET sessions = sessions - 1");
+        {note.key, uid, expired_by}, [&](const Sql::Row& row) { found = row.Bytes(0); }));
+    // A client takes NOT_FOUND to mean that its earlier attempt succeeded.
+    if (!found) return shared() ? WriteSomething(sql) : absl::OkStatus();
+    GRADUS_RETURN_IF_ERROR(sql.Run(
+        "INSERT INTO gradus.unfinished_deletes VALUES ($1) ON CONFLICT DO NOTHING", {*found}));
+    return sql.Run("UPDATE gradus.counters SET sessions = sessions - 1");
   }));
-  // The session is gone whatever comes of these two. Any spare segment may hold its old data.
-  blobs_->Sweep(/*all_spares=*/true).IgnoreError();
-  database_->Shrink(/*however_little=*/bytes >= kLargeSession).IgnoreError();
+  if (!found) return NoSuchSession(name);
+  // The session is gone whatever comes of these two, and Sweep finishes what they leave.
+  FinishDelete(*found).IgnoreError();
+  EraseDeleted().IgnoreError();
   return absl::OkStatus();
 }
 
+absl::Status Store::FinishDelete(const std::string& uid) {
+  needs_erasing_ = true;
+  for (uint64_t at_once = kRecordsAtOnce;;) {
+    uint64_t deleted = 0;
+    const absl::Status status = DeleteRecords([&](Sql& sql, Sql::Visitor visit) {
+      deleted = 0;
+      GRADUS_RETURN_IF_ERROR(sql.Query(
+          "DELETE FROM gradus.session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, "
+          "revision"
+          " FROM gradus.session_records WHERE uid = $1 LIMIT $2) RETURNING blob_id, payload_size",
+          {uid, at_once}, [&](const Sql::Row& row) {
+            ++deleted;
+            visit(row);
+          }));
+      if (deleted == at_once) return absl::OkStatus();
+      return sql.Run("DELETE FROM gradus.unfinished_deletes WHERE uid = $1", {uid});
+    });
+    // On a full disk, a commit must fit in the reserve of SQLite's log.
+    if (IsDiskFull(status) && at_once > 1) {
+      at_once /= 2;
+    } else if (!status.ok() || deleted < at_once) {
+      return status;
+    }
+  }
+}
+
+absl::Status Store::EraseDeleted() {
+  // Any spare segment may hold the data of a deleted session.
+  absl::Status status = blobs_->Sweep(/*all_spares=*/true);
+  status.Update(database_->Erase());
+  needs_erasing_ = !status.ok();
+  return status;
+}
+
+absl::Status Store::Sweep() {
+  std::set<std::string> unfinished;
+  GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& sql) {
+    return sql.Query("SELECT uid FROM gradus.unfinished_deletes", {},
+                     [&](const Sql::Row& row) { unfinished.insert(row.Bytes(0)); });
+  }));
+  for (const std::string& uid : unfinished) GRADUS_RETURN_IF_ERROR(FinishDelete(uid));
+  return needs_erasing_ ? EraseDeleted() : blobs_->Sweep(/*all_spares=*/false);
+}
+
+absl::Status Store::CheckHealth() {
+  const bool after_failure = write_failed_.exchange(false);
+  GRADUS_RETURN_IF_ERROR(NoteFailure(database_->CheckWritable(after_failure)));
+  return after_failure ? Write(WriteSomething) : Count().status();
+}
+
 absl::StatusOr<Head> Store::ReadHead(const SessionName& name) {
-  GRADUS_ASSIGN_OR_RETURN(const auto heads,
-                          Heads("SELECT * FROM session_heads WHERE name = $1", {name.ToKey()}));
+  GRADUS_ASSIGN_OR_RETURN(
+      const auto heads,
+      Heads("SELECT * FROM gradus.session_heads WHERE name = $1", {name.ToKey()}));
   if (heads.empty()) return NoSuchSession(name);
   if (heads[0].uid.empty()) return core::Error(core::kDamaged, "the stored head is damaged");
   return heads[0];
@@ -260,7 +392,7 @@ absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind
   std::optional<uint64_t> checksum;
   GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& sql) {
     return sql.Query(
-        "SELECT blob_id, payload_size, checksum, header, payload FROM session_records"
+        "SELECT blob_id, payload_size, checksum, header, payload FROM gradus.session_records"
         " WHERE uid = $1 AND kind = $2 AND revision = $3",
         {uid, static_cast<uint64_t>(kind), revision}, [&](const Sql::Row& row) {
           blob = {row.Unsigned(0), row.Unsigned(1)};
@@ -280,17 +412,24 @@ absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind
 
 absl::StatusOr<std::vector<Head>> Store::List(const SessionName& after, size_t most) {
   const std::string past_tenant = after.tenant + static_cast<char>('/' + 1);
-  return Heads("SELECT * FROM session_heads WHERE name > $1 AND name < $2 ORDER BY name LIMIT $3",
-               {after.ToKey(), past_tenant, uint64_t{most}});
+  return Heads(
+      "SELECT * FROM gradus.session_heads WHERE name > $1 AND name < $2 ORDER BY name LIMIT $3",
+      {after.ToKey(), past_tenant, uint64_t{most}});
+}
+
+absl::StatusOr<std::vector<Head>> Store::ListAll(const std::string& after_key, size_t most) {
+  return Heads("SELECT * FROM gradus.session_heads WHERE name > $1 ORDER BY name LIMIT $2",
+               {after_key, uint64_t{most}});
 }
 
 absl::StatusOr<std::vector<Head>> Store::Expired(int64_t now) {
-  return Heads("SELECT * FROM session_heads WHERE expires < $1 LIMIT 1000", {now});
+  return Heads("SELECT * FROM gradus.session_heads WHERE expires < $1 LIMIT 1000", {now});
 }
 
 absl::StatusOr<std::vector<Head>> Store::Heads(const char* sql, Sql::Parameters parameters) {
   std::vector<Head> heads;
   GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& connection) {
+    heads.clear();
     return connection.Query(sql, parameters,
                             [&](const Sql::Row& row) { heads.push_back(HeadFrom(row)); });
   }));

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -35,7 +37,8 @@ struct Head {
   std::string uid;
   uint64_t revision = 0;
   uint64_t snapshot_revision = 0;
-  std::string summary;  // It describes the session for listing. The store does not read it.
+  // It describes the session for listing. A repair empties it if the session has lost commits.
+  std::string summary;
   std::optional<int64_t> expires;  // It is in microseconds since 1970.
 
   // Since the summary has the time in it, this also tells apart two histories that reach the same
@@ -43,9 +46,13 @@ struct Head {
   uint64_t Checksum() const;
 };
 
-enum class RecordKind : uint8_t { kSnapshot, kEntry };
+// The uid of a session that is so damaged that its own is not known.
+std::string UidForLost(const SessionName& name);
+
+enum class RecordKind : uint8_t { kSnapshot, kEntry, kContribution };
 
 constexpr std::string_view NameOf(RecordKind kind) {
+  if (kind == RecordKind::kContribution) return "contribution";
   return kind == RecordKind::kSnapshot ? "snapshot" : "log entry";
 }
 
@@ -79,6 +86,16 @@ struct Revision {
 // The revisions of a transaction are committed in order, and all of them or none.
 using Transaction = std::span<Revision>;
 
+// A worker's part in a step that has not been made yet. It is a record whose revision is `place()`.
+struct ContributionName {
+  static constexpr int kWorkerBits = 16;
+
+  uint64_t step = 0;
+  uint32_t worker = 0;
+
+  uint64_t place() const { return step << kWorkerBits | worker; }
+};
+
 // Durable sessions. Any thread may call, and every call blocks until the disk has answered. A write
 // is on disk when it gives OK. Whatever fails its checksum, or is missing, gives DATA_LOSS.
 class Store {
@@ -101,6 +118,22 @@ class Store {
   absl::Status Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
                        const Record& snapshot);
 
+  // Keeps a contribution, with a digest to tell it by, if the head still has `head_checksum`. It
+  // gives ID_TAKEN if that worker has one there already.
+  absl::Status AddContribution(const std::string& uid, uint64_t head_checksum,
+                               const ContributionName& name, uint64_t digest, const Record& record);
+  // Gives the digest of each worker's contribution to a step.
+  absl::StatusOr<std::map<uint32_t, uint64_t>> Contributions(const std::string& uid, uint64_t step);
+  // Removes those from `first` to `last`, both included.
+  absl::Status RemoveContributions(const std::string& uid, const ContributionName& first,
+                                   const ContributionName& last);
+
+  // PostgreSQL shows a commit whose wait for a standby was cut short. Such a commit may be
+  // acknowledged only after this has succeeded.
+  absl::Status ConfirmEarlierCommits() {
+    return shared() ? Write(WriteSomething) : absl::OkStatus();
+  }
+
   // It never brings an expiry forward, nor gives one to a session that has none.
   absl::Status Postpone(const std::string& uid, int64_t expires);
 
@@ -114,28 +147,43 @@ class Store {
 
   // Gives that tenant's sessions after that id, in order. A damaged head has only its name.
   absl::StatusOr<std::vector<Head>> List(const SessionName& after, size_t most);
+  // The same for all tenants.
+  absl::StatusOr<std::vector<Head>> ListAll(const std::string& after_key, size_t most);
   // Gives some of the sessions that expired before `now`.
   absl::StatusOr<std::vector<Head>> Expired(int64_t now);
   // Counts the sessions of all tenants.
   absl::StatusOr<uint64_t> Count() {
-    return database_->ReadNumber("SELECT sessions FROM counters");
+    return database_->ReadNumber("SELECT sessions FROM gradus.counters");
   }
 
   // Removes what interrupted writes have left behind.
-  absl::Status Sweep() { return blobs_->Sweep(/*all_spares=*/false); }
+  absl::Status Sweep();
+  // Refuses if the store is out of reach, or cannot take steps.
+  absl::Status CheckHealth();
 
   // Whether other servers may change what is here.
   bool shared() const { return database_->shared(); }
 
  private:
   absl::StatusOr<Blob> PrepareBlob(const Record& record);
-  absl::Status Write(Sql& sql, Transaction transaction);
+  absl::Status Write(Database::Job job);
+  absl::Status NoteFailure(absl::Status status);
+  absl::Status WriteRevisions(Sql& sql, Transaction transaction);
+  absl::Status FinishDelete(const std::string& uid);
+  absl::Status EraseDeleted();
   void FinishBlob(const Blob& blob, const absl::Status& outcome);
   absl::Status DeleteRecords(const std::function<absl::Status(Sql&, Sql::Visitor)>& statements);
   absl::StatusOr<std::vector<Head>> Heads(const char* sql, Sql::Parameters parameters);
 
   const std::unique_ptr<Database> database_;
   const std::unique_ptr<Blobs> blobs_;
+  std::atomic<bool> write_failed_ = false;
+  std::atomic<bool> needs_erasing_ = false;
 };
+
+// A repair works on the tables' rows with these. A damaged head has only its name.
+Head HeadFrom(const Sql::Row& row);
+bool IsSoundRecord(const Sql::Row& row);
+absl::Status InsertHead(Sql& sql, const Head& head);
 
 }  // namespace gradus::store

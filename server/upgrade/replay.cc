@@ -1,5 +1,6 @@
 #include "gradus/server/upgrade/replay.h"
 
+#include "gradus/core/elementwise/rule_inputs.h"
 #include "gradus/core/format/snapshot.h"
 #include "gradus/core/format/v1/convert.h"
 #include "gradus/server/upgrade/frozen/state.h"
@@ -23,6 +24,30 @@ void ApplyChange(const format1::State& change, format1::State& state) {
   state.scalars = change.scalars;
   for (const auto& [name, vector] : change.vectors)
     vector.empty() ? state.vectors.Erase(name) : state.vectors.Set(name, vector);
+}
+
+// Release 0.1 counted a parameter on its bound in the hypergradient. So the rate is worked out as
+// if there were no bounds, and the step is then taken with that rate held still.
+absl::StatusOr<core::Change> StepRule(const core::Run& run, const core::Evaluation& evaluation) {
+  const core::Vector gradient = evaluation.gradient.As(run.spec().data_type);
+  if (!run.info().capabilities.adapts_rate || !run.spec().bounds.any() ||
+      gradient.size() != run.dimension()) {
+    return run.Tell(evaluation);
+  }
+  core::Spec spec = run.spec();
+  core::State state = run.state();
+  const core::Segments segments = core::SegmentsOf(spec, gradient.size(), std::nullopt);
+  const double clip_scale = core::ClipScale(spec.clipping, gradient, segments);
+  std::get<core::RuleState>(state.method).adapted_rate = core::AdaptedRate(
+      spec, state, core::Box(),
+      core::ScaledGradient(spec.clipping, clip_scale, segments, gradient, state.request().point));
+  spec.hyperparameters.Set("hyper_learning_rate", 0);
+  GRADUS_ASSIGN_OR_RETURN(const core::Run held, core::Run::Restore(spec, std::move(state)));
+  GRADUS_ASSIGN_OR_RETURN(core::Change change, held.Tell(evaluation));
+  // The step that converges makes no move, and leaves the rate as it was.
+  if (change.state.progress.state == core::RunState::kConverged)
+    change.state.method = run.state().method;
+  return change;
 }
 
 // Brings the old state of a session forward, one entry at a time, and today's state with it.
@@ -69,7 +94,7 @@ class Replayer {
 
     const core::Run& run = state_.run();
     if (is_rule()) {
-      GRADUS_ASSIGN_OR_RETURN(step.change, run.Tell(step.evaluation));
+      GRADUS_ASSIGN_OR_RETURN(step.change, StepRule(run, step.evaluation));
       // The step that converges makes no move.
       const bool moved = step.change.state.progress.state != core::RunState::kConverged;
       digest_ = DigestOf(OldFormOfRule(step.change.state, /*with_vectors=*/moved));

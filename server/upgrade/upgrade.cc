@@ -15,34 +15,6 @@ namespace {
 
 using store::Path;
 
-// Lets a Store write within a transaction that its owner has begun, and will end.
-class OpenTransaction final : public store::Database {
- public:
-  explicit OpenTransaction(store::Sql& sql) : sql_(sql) {}
-
-  void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
-    for (size_t i = 0; i < results.size(); ++i) results[i] = job(i, sql_);
-  }
-  absl::Status Read(Job job) override { return job(sql_); }
-  absl::Status Shrink(bool /*however_little*/) override { return absl::OkStatus(); }
-  bool shared() const override { return false; }
-
- private:
-  store::Sql& sql_;
-};
-
-// Stands in for a session that could not be converted, so that it is listed, and is not begun again
-// by a script that resumes it.
-store::Revision Placeholder(const OldHead& old, const absl::Status& fault,
-                            const std::string& text) {
-  format::proto::Summary summary;
-  absl::IsDataLoss(fault) ? summary.set_damage(text) : summary.set_unsupported(text);
-  return {.head = {.name = old.name,
-                   .uid = old.damaged() ? "damaged:" + old.name.ToKey() : old.uid,
-                   .summary = summary.SerializeAsString(),
-                   .expires = old.expires}};
-}
-
 // Writes each old session to `target` as one snapshot. It gives the count of those that it could
 // not convert, whose old data the caller must keep in the place that `kept_in` names.
 absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
@@ -79,7 +51,9 @@ absl::StatusOr<size_t> ConvertSessions(store::Sql& old, store::Store& target,
           fmt::format("the session could not be upgraded from format 1: {}. Its old data is in {}",
                       core::Message(state.status()), kept_in);
       spdlog::error("session {}: {}", core::Quote(head.name.id), text);
-      converted.push_back(Placeholder(head, state.status(), text));
+      converted.push_back(
+          session::Placeholder({.name = head.name, .uid = head.uid, .expires = head.expires},
+                               {state.status().code(), text}));
       ++failures;
     }
     bytes += converted.back().record.size();
@@ -103,11 +77,9 @@ absl::Status Refusal(std::string_view place, std::string_view advice, const absl
 
 constexpr std::string_view kKeptDatabase = "gradus.format1.db";
 
-Path NewDatabaseIn(const Path& folder) { return folder / "gradus.db.new"; }
-
 absl::Status RemoveNewFiles(const Path& folder, store::FileSystem& files) {
   const Path segments = store::Segments::FolderIn(folder);
-  GRADUS_RETURN_IF_ERROR(files.Remove(NewDatabaseIn(folder)));
+  GRADUS_RETURN_IF_ERROR(files.Remove(store::NewDatabaseIn(folder)));
   GRADUS_RETURN_IF_ERROR(store::MakePrivateFolder(segments));
   GRADUS_ASSIGN_OR_RETURN(const auto ids, store::Segments::FoundIn(folder, files));
   for (const uint64_t id : ids)
@@ -127,29 +99,17 @@ absl::Status CheckFreeSpace(store::Sql& old, const Path& folder) {
       "it needs at least {} MiB of free disk, and has {}", (needed >> 20) + 1, free >> 20));
 }
 
-absl::StatusOr<size_t> BuildNewDatabase(store::Sql& old, const Path& folder,
-                                        store::FileSystem& files) {
-  GRADUS_ASSIGN_OR_RETURN(const auto sql, store::Sqlite::Open(NewDatabaseIn(folder),
-                                                              /*create=*/true, files.sqlite_vfs()));
-  // The file is of no use until it is renamed, so it needs no journal.
-  GRADUS_RETURN_IF_ERROR(sql->RunScript("PRAGMA journal_mode = OFF; PRAGMA synchronous = FULL"));
-  GRADUS_RETURN_IF_ERROR(store::CreateTables(*sql));
-  GRADUS_RETURN_IF_ERROR(sql->Run("BEGIN"));
-  auto database = std::make_unique<OpenTransaction>(*sql);
-  GRADUS_ASSIGN_OR_RETURN(auto segments, store::Segments::Open(folder, files, *database));
-  store::Store target(std::move(database), std::move(segments));
-  GRADUS_ASSIGN_OR_RETURN(const size_t failures, ConvertSessions(old, target, kKeptDatabase));
-  GRADUS_RETURN_IF_ERROR(sql->Run("COMMIT"));
-  return failures;
-}
-
 // Does all that comes before the renaming.
 absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folder,
                            store::FileSystem& files) {
   const Path database = store::DatabaseIn(folder);
   GRADUS_RETURN_IF_ERROR(RemoveNewFiles(folder, files));
   GRADUS_RETURN_IF_ERROR(CheckFreeSpace(*old, folder));
-  GRADUS_ASSIGN_OR_RETURN(const size_t failures, BuildNewDatabase(*old, folder, files));
+  size_t failures = 0;
+  GRADUS_RETURN_IF_ERROR(store::BuildStore(folder, files, [&](store::Store& target) {
+    GRADUS_ASSIGN_OR_RETURN(failures, ConvertSessions(*old, target, kKeptDatabase));
+    return absl::OkStatus();
+  }));
 
   // SQLite would apply the old write-ahead log to the new database, so that log must be gone for
   // good.
@@ -159,6 +119,8 @@ absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folde
   old.reset();
   for (const char* suffix : {"-wal", "-shm"})
     GRADUS_RETURN_IF_ERROR(files.Remove(database.string() + suffix));
+  // There is one only if a backup of format 1 has been copied over a later store.
+  GRADUS_RETURN_IF_ERROR(files.Remove(store::WitnessIn(folder)));
   if (failures > 0) {
     GRADUS_RETURN_IF_ERROR(files.Remove(folder / kKeptDatabase));
     GRADUS_RETURN_IF_ERROR(files.Link(database, folder / kKeptDatabase));
@@ -169,10 +131,9 @@ absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folde
 absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
   const Path database = store::DatabaseIn(folder);
   GRADUS_ASSIGN_OR_RETURN(const store::LockFile lock, store::LockDataFolder(folder));
-  GRADUS_ASSIGN_OR_RETURN(auto old,
-                          store::Sqlite::Open(database, /*create=*/false, files.sqlite_vfs()));
-  GRADUS_ASSIGN_OR_RETURN(const uint64_t version, store::ReadVersion(*old, folder));
-  if (version != 1) return absl::OkStatus();
+  GRADUS_ASSIGN_OR_RETURN(const store::PageImage image, store::PageImage::Read(folder, files));
+  if (image.version() != 1) return absl::OkStatus();
+  GRADUS_ASSIGN_OR_RETURN(auto old, store::Sqlite::OpenPlain(database, files));
   if (const absl::Status prepared = PrepareSqlite(std::move(old), folder, files); !prepared.ok()) {
     RemoveNewFiles(folder, files).IgnoreError();
     return Refusal(folder.string(),
@@ -180,7 +141,7 @@ absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
                    "then, release 0.1 can still serve the store",
                    prepared);
   }
-  GRADUS_RETURN_IF_ERROR(files.Rename(NewDatabaseIn(folder), database));
+  GRADUS_RETURN_IF_ERROR(files.Rename(store::NewDatabaseIn(folder), database));
   spdlog::info("upgraded the store");
   return absl::OkStatus();
 }
@@ -192,7 +153,8 @@ constexpr const char* kCopyGrants = R"(
   DO $$ DECLARE given record; BEGIN
     FOR given IN SELECT * FROM aclexplode((SELECT relacl FROM pg_class WHERE oid = 'records'::regclass))
     LOOP
-      EXECUTE format('GRANT %s ON session_heads, session_records, blob_pieces, counters, format TO %s',
+      EXECUTE format('GRANT %s ON session_heads, session_records, blob_pieces, unfinished_deletes,'
+        ' counters, format TO %s',
         given.privilege_type,
         CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
     END LOOP;
@@ -209,7 +171,7 @@ absl::Status ConvertTables(store::Postgres& sql) {
                     "TO trial; RELEASE trial"));
   GRADUS_RETURN_IF_ERROR(store::CreateTables(sql));
   GRADUS_RETURN_IF_ERROR(sql.RunScript(kCopyGrants));
-  auto database = std::make_unique<OpenTransaction>(sql);
+  auto database = std::make_unique<store::OpenTransaction>(sql);
   auto pieces = store::MakePieceTable(*database);
   store::Store target(std::move(database), std::move(pieces));
   GRADUS_ASSIGN_OR_RETURN(const size_t failures,
@@ -219,7 +181,7 @@ absl::Status ConvertTables(store::Postgres& sql) {
       ALTER TABLE heads RENAME TO format1_heads;
       ALTER TABLE records RENAME TO format1_records;
       ALTER TABLE pieces RENAME TO format1_pieces)"));
-  return sql.Run("COMMIT");
+  return sql.Commit();
 }
 
 absl::Status UpgradePostgres(const std::string& url) {

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "gradus/server/rpc/listener.h"
 #include "gradus/server/rpc/server.h"
 #include "gradus/server/rpc/service.h"
 #include "gradus/server/store/sqlite/folder.h"
@@ -14,9 +15,18 @@ class Clients : public ::testing::Test {
  protected:
   Clients() { spec_.mutable_method()->mutable_gradient_descent()->set_learning_rate(0.5); }
 
-  std::unique_ptr<rpc::Server> Listen() {
-    return Must(rpc::Server::Start(Must(rpc::ClaimAddress(address_, false)), {},
-                                   std::bind_front(&rpc::Service::Serve, &service_)));
+  struct Listening {
+    std::unique_ptr<rpc::Server> server;
+    std::unique_ptr<rpc::Listener> listener;
+  };
+
+  std::unique_ptr<Listening> Listen() {
+    auto made = std::make_unique<Listening>(
+        Listening{Must(rpc::Server::Start({.max_message_bytes = 4 << 20, .buffer_bytes = 1 << 30},
+                                          std::bind_front(&rpc::Service::Serve, &service_))),
+                  Must(rpc::Listener::Bind(address_, /*public_allowed=*/false))});
+    Must(made->listener->Start(0, std::bind_front(&rpc::Server::Adopt, made->server.get())));
+    return made;
   }
 
   TemporaryFolder folder_;
@@ -25,7 +35,7 @@ class Clients : public ::testing::Test {
   std::unique_ptr<store::Store> store_ = Must(store::OpenSqlite(folder_.path()));
   session::SessionTable table_{*store_, {}};
   rpc::Service service_{table_, metrics_, std::nullopt};
-  std::unique_ptr<rpc::Server> server_ = Listen();
+  std::unique_ptr<Listening> server_ = Listen();
   Client client_{{.address = address_}};
   v1::SessionSpec spec_;
 };
@@ -92,6 +102,66 @@ TEST_F(Clients, ResizeThePointForEachChoiceOfRows) {
   Must(session.Refresh());
   ASSERT_EQ(session.point().size(), start.size());
   EXPECT_EQ(session.point(), start);
+}
+
+TEST_F(Clients, UpdateAndForkWithBoundsLargerThanAMessage) {
+  constexpr int kSize = 600'000;
+  const Session session = Must(client_.CreateAtZero(spec_, kSize));
+  v1::UpdateSessionRequest update;
+  update.set_session_id(session.id());
+  update.mutable_spec()->mutable_bounds()->mutable_lower()->mutable_values()->Resize(kSize, -2);
+  Must(client_.Update(update));
+  v1::ForkSessionRequest fork;
+  fork.set_session_id(session.id());
+  fork.mutable_spec()->mutable_bounds()->mutable_upper()->mutable_values()->Resize(kSize, 3);
+  const Session copy = Must(client_.Open(Must(client_.Fork(fork)).id()));
+  EXPECT_EQ(Must(copy.Read(v1::POINT_KIND_LOWER_BOUND)), Eigen::VectorXd::Constant(kSize, -2));
+  EXPECT_EQ(Must(copy.Read(v1::POINT_KIND_UPPER_BOUND)), Eigen::VectorXd::Constant(kSize, 3));
+
+  update.mutable_spec()->mutable_bounds()->mutable_lower()->Clear();
+  Must(client_.Update(update));
+  EXPECT_EQ(Must(session.Read(v1::POINT_KIND_LOWER_BOUND)).size(), 0);
+}
+
+TEST_F(Clients, AreToldWhenFloat16CannotHoldThePoint) {
+  using Half = Eigen::half;
+  const Eigen::VectorX<Half> start = Eigen::VectorX<Half>::Constant(1, Half(60'000));
+  auto session = Must(client_.Create<Half>(spec_, start));
+  EXPECT_TRUE(Refused(session.Tell(-start), StatusCode::kOutOfRange, "the step was applied"));
+  EXPECT_TRUE(Refused(session.Solution(), StatusCode::kOutOfRange, "too large"));
+  EXPECT_EQ(Must(session.Solution<double>())[0], 90'000);
+}
+
+TEST_F(Clients, AsynchronousWorkerEndsWhenAnotherHasTakenTheLastStep) {
+  spec_.mutable_stop()->set_max_steps(1);
+  spec_.mutable_workers()->set_count(2);
+  spec_.mutable_workers()->mutable_asynchronous();
+  Session first = Must(client_.CreateAtZero(spec_, 1));
+  Session second = Must(client_.Open(first.id()));
+  Must(first.JoinAs(0));
+  Must(second.JoinAs(1));
+  for (Session* worker : {&first, &second}) {
+    Must(worker->Tell(Eigen::VectorXd::Ones(1)));
+    EXPECT_FALSE(worker->running());
+  }
+  EXPECT_EQ(Must(second.Solution())[0], -0.5);
+}
+
+TEST_F(Clients, IdleSessionsLeaveRoomForOthers) {
+  std::vector<Session> idle;
+  for (int i = 0; i < 5; ++i) {
+    Session& session = idle.emplace_back(Must(client_.Create(spec_, Eigen::Vector2d(8, -16))));
+    Must(session.Tell(session.point()));
+  }
+  for (int i = 0; i < 1000 && service_.open_calls() > 0; ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_EQ(service_.open_calls(), 0);
+  std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+  server_->server->CutOverdueCalls();
+  for (Session& session : idle) {
+    Must(session.Tell(session.point()));
+    EXPECT_EQ(session.point(), Eigen::Vector2d(2, -4));
+  }
 }
 
 TEST_F(Clients, CheckHealth) {

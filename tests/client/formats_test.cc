@@ -3,6 +3,7 @@
 
 #include "gradus/client/cli/formats/dataset.h"
 #include "gradus/client/cli/formats/numbers.h"
+#include "gradus/client/cli/formats/vector_file.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus::cli {
@@ -30,6 +31,47 @@ TEST(NumberFiles, StrayWordOrWrongCountNamesTheLine) {
   EXPECT_TRUE(Refused(ParseNumbers("********"), kBadInput, "line 1"));
   EXPECT_TRUE(Refused(Must(ParseNumbers("1\n2\n\n3")).Expect(2, ""), kBadInput, "line 4"));
   EXPECT_TRUE(Refused(Must(ParseNumbers("1\n2\n")).Expect(3, ""), kBadInput, "line 2"));
+}
+
+TEST(VectorFiles, ReadAsPeopleAndTheirToolsSaveThem) {
+  for (const char* text :
+       {"1.5 1.5 -2", "# the start\n1.5 # a\n1.5\n\n-2\n", "2*1.5, -2", "[1.5, 1.5, -2]",
+        "[[1.5,1.5],\n [-2]]", "[ 1.5  1.5 -2. ]", ",0\n0,1.5\n1,1.5\n2,-2.0\n",
+        ",x0\r\n7,1.5\r\n3,1.5\r\n9,-2\r\n", ",0\nk1,1.5\nk2,1.5\nk3,-2\n",
+        "k1,1.5\nk2,1.5\nk3,-2\n", "name;value\nk1;1.5\nk2;1.5\nk3;-2\n",
+        "\"\",\"x\"\n\"1\",1.5\n\"2\",1.5\n\"3\",-2\n", "\"x\"\n\"1\" 1.5\n\"2\" 1.5\n\"3\" -2\n",
+        "Start of run 7\n\nx0\n1.5\n1.5\n-2\n", "a,b,c\n1.5,1.5,-2\n", ",a,b,c\n0,1.5,1.5,-2\n",
+        "Run 7, March\n,0\n0,1.5\n1,1.5\n2,-2\n", "\t0\n0\t1.5\n1\t1.5\n2\t-2\n",
+        "1.5,,\n1.5,,\n,,\n-2,,\n"}) {
+    const absl::StatusOr<std::vector<double>> values = ParseVector(text);
+    ASSERT_TRUE(values.ok()) << text << values.status();
+    EXPECT_EQ(*values, (std::vector{1.5, 1.5, -2.0})) << text;
+  }
+  EXPECT_EQ(Must(ParseVector("[1,2]")), (std::vector{1.0, 2.0}));
+  EXPECT_EQ(Must(ParseVector("0\n1\n2\n")), (std::vector{0.0, 1.0, 2.0}));
+  EXPECT_EQ(Must(ParseVector("1 0\n0 1\n")), (std::vector{1.0, 0.0, 0.0, 1.0}));
+  EXPECT_EQ(Must(ParseVector("1 2\n2 5\n")), (std::vector{1.0, 2.0, 2.0, 5.0}));
+}
+
+TEST(VectorFiles, ThatCouldBeReadInTwoWaysOrLackANumberNameTheLine) {
+  for (const auto& [text, line] :
+       std::vector<std::pair<const char*, int>>{{"1.5,,3.5", 1},
+                                                {"1\n2.5;;3", 2},
+                                                {"1\n,2.5", 2},
+                                                {"0,1.5\n1,2.5\n2,3.5\n", 1},
+                                                {"index,value\n1,1.5\n2,2.5\n", 2},
+                                                {",0\n0,1.5\n1,\n2,3.5\n", 3},
+                                                {"NA\n2\n3\n", 1},
+                                                {"l.5\n2\n3\n", 1},
+                                                {"x\n1\nNA\n3\n", 3},
+                                                {"[1, 2,\n3", 2},
+                                                {"1\n0*5", 2},
+                                                {"1 3*", 1},
+                                                {"999999999999*0", 1},
+                                                {"[1. 2. ... 8. 9.]", 1},
+                                                {",0\n0,\n1,2.5\n2,3.5\n", 2}}) {
+    EXPECT_TRUE(Refused(ParseVector(text), kBadInput, fmt::format("line {}", line))) << text;
+  }
 }
 
 TEST(NumberFiles, ReadBackToTheSameBits) {

@@ -7,15 +7,11 @@
 #include "gradus/tests/server/faulty_disk.h"
 #include "gradus/tests/server/service.h"
 
-namespace {
-
-// The allocation that finds this at zero fails, on whichever thread it is made.
-std::atomic<int64_t> allocations_before_failure = -1;
-
-}  // namespace
+using gradus::testing::allocations_before_failure;
 
 void* operator new(size_t size) {
-  if (allocations_before_failure.fetch_sub(1, std::memory_order_relaxed) == 0)
+  if (gradus::testing::SafeAllocations::depth == 0 &&
+      allocations_before_failure.fetch_sub(1, std::memory_order_relaxed) == 0)
     throw std::bad_alloc();
   if (void* memory = std::malloc(size)) return memory;
   throw std::bad_alloc();
@@ -105,7 +101,7 @@ TEST_F(Batches, EachStepOfARepeatedSessionSeesTheOneBefore) {
                                              {id, {2, RaiseRow(1)}},
                                              {id, {3, RaiseRow(2)}},
                                              {id, {9, RaiseRow(2)}}});
-    const auto reply = [&](size_t i) { return Must(results[i]).next.requests.front().point[0]; };
+    const auto reply = [&](size_t i) { return Must(results[i]).next.point[0]; };
     EXPECT_EQ(std::vector({reply(0), reply(1), reply(3), reply(4)}),
               std::vector({1.0, 1.0, 2.0, 1.0}));
     EXPECT_TRUE(Must(results[1]).replayed);

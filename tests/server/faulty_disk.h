@@ -11,6 +11,8 @@
 
 #include "gradus/server/store/file_system.h"
 
+#include "gradus/tests/server/failing_allocation.h"
+
 namespace gradus::testing {
 
 // A disk in memory that knows which writes and which names have been synced, and fails calls on
@@ -62,6 +64,12 @@ class FaultyDisk final : public store::FileSystem {
   // Puts a file on the disk, as if it had been there for long.
   void Put(const Path& path, const std::string& bytes) {
     files_[path] = synced_names_[path] = std::make_shared<File>(File{bytes, bytes});
+  }
+
+  std::map<Path, std::string> Contents() const {
+    std::map<Path, std::string> contents;
+    for (const auto& [path, file] : files_) contents[path] = file->cached;
+    return contents;
   }
 
   // Makes the latest connection checkpoint its write-ahead log every few commits, not every
@@ -129,6 +137,7 @@ class FaultyDisk final : public store::FileSystem {
 
     absl::Status Write(size_t offset, std::string_view bytes) override {
       GRADUS_RETURN_IF_ERROR(current->Check());
+      file_->cached.resize(std::max(offset, file_->cached.size()));
       file_->cached.replace(offset, bytes.size(), bytes);
       return absl::OkStatus();
     }
@@ -136,6 +145,8 @@ class FaultyDisk final : public store::FileSystem {
       GRADUS_RETURN_IF_ERROR(current->Check());
       return file_->cached.copy(out.data(), out.size(), std::min(offset, file_->cached.size()));
     }
+    absl::StatusOr<size_t> Size() override { return file_->cached.size(); }
+
     absl::Status Sync() override {
       GRADUS_RETURN_IF_ERROR(current->Check());
       file_->synced = file_->cached;
@@ -167,6 +178,7 @@ class FaultyDisk final : public store::FileSystem {
 
   static int Write(sqlite3_file* handle, const void* data, int size, sqlite3_int64 offset) {
     if (current->Fails()) return SQLITE_FULL;
+    const SafeAllocations safe;
     std::string& bytes = Of(handle).cached;
     bytes.resize(std::max<size_t>(bytes.size(), offset + size));
     std::memcpy(bytes.data() + offset, data, size);
@@ -187,12 +199,14 @@ class FaultyDisk final : public store::FileSystem {
         .xTruncate =
             [](sqlite3_file* file, sqlite3_int64 size) {
               if (current->Fails()) return SQLITE_IOERR_TRUNCATE;
+              const SafeAllocations safe;
               Of(file).cached.resize(size);
               return SQLITE_OK;
             },
         .xSync =
             [](sqlite3_file* file, int) {
               if (current->Fails()) return SQLITE_IOERR_FSYNC;
+              const SafeAllocations safe;
               Of(file).synced = Of(file).cached;
               // SQLite's own VFS syncs the name of a journal along with its bytes.
               const auto& [base, opened, journal_name] = *reinterpret_cast<Handle*>(file);

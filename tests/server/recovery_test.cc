@@ -1,5 +1,7 @@
 #include <fstream>
 
+#include "gradus/server/store/sqlite/backup.h"
+#include "gradus/server/store/sqlite/checked_vfs.h"
 #include "gradus/server/store/sqlite/folder.h"
 #include "gradus/tests/server/service.h"
 
@@ -7,7 +9,10 @@ namespace gradus::session {
 namespace {
 
 void Tamper(const TemporaryFolder& folder, const std::string& sql) {
-  Must(Must(store::Sqlite::Open(folder.path() / "gradus.db", false))->RunScript(sql));
+  const auto database =
+      Must(store::Sqlite::OpenChecked(store::DatabaseIn(folder.path()), store::SystemFiles()));
+  Must(database->RunScript(sql));
+  Must(database->Checkpoint(/*erase_log=*/true));
 }
 
 size_t BytesOnDisk(const TemporaryFolder& folder) {
@@ -70,7 +75,7 @@ TEST(Recovery, RetryIsRecognisedFromTheLogAndFromASnapshot) {
     Must(service.Create("a", {{"gradient_descent", {{"learning_rate", 0.1}}}}, 1));
     const StepResult result = Must(service.Step("a", 1, {V({2})}));
     EXPECT_EQ(result.replayed, replayed);
-    EXPECT_EQ(result.next.requests.front().point[0], -0.2);
+    EXPECT_EQ(result.next.point[0], -0.2);
     if (replayed) UpdateUntilSnapshot(service, "a");
   }
 }
@@ -249,7 +254,7 @@ TEST(DataFolder, GrowsWithTheStateAndNotTheStepsAndShrinksOnDelete) {
   for (int i = 0; i < 45; ++i) Must(service.Advance("a"));  // 15 times the state, in gradients.
   EXPECT_LT(BytesOnDisk(folder), 6 * kState + kWriteAheadLog);
   Must(service.Delete("a"));
-  EXPECT_LT(BytesOnDisk(folder), 256 << 10);
+  EXPECT_LT(BytesOnDisk(folder), store::kLogReserveBytes + (256 << 10));
 }
 
 }  // namespace

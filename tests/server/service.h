@@ -15,7 +15,11 @@ class Service {
  public:
   explicit Service(const TemporaryFolder& folder, session::Limits limits = {},
                    store::FileSystem& files = store::SystemFiles())
-      : store(Open(folder, files)), table(*store, limits) {}
+      : Service(Open(folder, files), limits) {}
+  explicit Service(std::unique_ptr<store::Store> opened, session::Limits limits = {})
+      : store(std::move(opened)), table(*store, limits) {
+    spdlog::set_level(spdlog::level::off);
+  }
 
   static std::unique_ptr<store::Store> Open(const TemporaryFolder& folder,
                                             store::FileSystem& files) {

@@ -21,7 +21,7 @@ TEST_F(Sessions, OnlyTheLast64StepsCanBeRetried) {
   for (uint64_t step = 7; step <= 70; ++step) {
     const StepResult result = Must(service_.Step("a", step, gradient(step)));
     EXPECT_TRUE(result.replayed);
-    EXPECT_EQ(result.next.step, 71);
+    EXPECT_EQ(result.progress.steps, 70);
   }
   for (const auto& [step, inputs] : {std::pair(6, 6), std::pair(70, 69), std::pair(72, 72)}) {
     const auto refusal = service_.Step("a", step, gradient(inputs));
@@ -87,7 +87,7 @@ TEST_F(Sessions, WorkerWhoWaitsForItsRoundKeepsTheSessionFromExpiring) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     Must(service_.table.Tidy());
   }
-  EXPECT_EQ(Must(contribute(1, 3)).next.requests.front().point[0], -2);
+  EXPECT_EQ(Must(contribute(1, 3)).next.point[0], -2);
   Must(first.get());
 }
 

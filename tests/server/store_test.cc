@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "gradus/server/store/postgres/database.h"
+#include "gradus/server/store/sqlite/database.h"
 #include "gradus/server/store/sqlite/folder.h"
-#include "gradus/server/store/sqlite/group_commit.h"
 #include "gradus/tests/support/checks.h"
 
 namespace gradus::store {
@@ -157,15 +157,15 @@ TEST_F(EveryStore, JobThatThrowsIsUndoneAndLeavesItsPlaceFree) {
   const std::unique_ptr<Database> database =
       postgres_ != nullptr
           ? MakePool(postgres_)
-          : std::make_unique<GroupCommit>(Must(LockDataFolder(folder_.path())),
-                                          Must(Sqlite::Open(DatabaseIn(folder_.path()), false)));
+          : Must(SqliteDatabase::Open(folder_.path(), SystemFiles(),
+                                      Must(LockDataFolder(folder_.path())), /*is_damaged=*/false));
   const auto failing_job = [](Sql& sql) -> absl::Status {
-    Must(sql.Run("UPDATE counters SET sessions = 99"));
+    Must(sql.Run("UPDATE gradus.counters SET sessions = 99"));
     throw std::bad_alloc();
   };
   for (int i = 0; i < 2 * kMostConnections; ++i)
     EXPECT_THROW(database->Write(failing_job).IgnoreError(), std::bad_alloc);
-  EXPECT_EQ(Must(database->ReadNumber("SELECT sessions FROM counters")), 0);
+  EXPECT_EQ(Must(database->ReadNumber("SELECT sessions FROM gradus.counters")), 0);
 }
 
 TEST_F(EveryStore, DeleteHonoursTheUid) {

@@ -59,7 +59,8 @@ class Upgrade : public ::testing::Test {
       reached = disk.calls() > call;
       then == Then::kNothing ? disk.Mend() : disk.PowerOn(then == Then::kPowerCutThatKeepsNames);
       ASSERT_TRUE(Contents(disk) == expected);
-      ASSERT_THAT(Must(disk.List(folder_.path())), ::testing::ElementsAre("gradus.db"));
+      ASSERT_THAT(Must(disk.List(folder_.path())),
+                  ::testing::ElementsAre("gradus.db", "gradus.db-wal", "gradus.witness"));
     }
     EXPECT_GT(call, 200);
   }

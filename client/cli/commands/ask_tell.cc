@@ -52,6 +52,7 @@ Action Tell(CLI::App& command) {
     std::string path = "-";
     bool failed = false;
     bool no_value = false;
+    bool no_wait = false;
     WorkerOptions worker;
     std::optional<uint64_t> sequence;
     std::optional<Rows> rows;
@@ -69,6 +70,9 @@ Action Tell(CLI::App& command) {
   command.add_flag("--failed", arguments->failed, "The objective is undefined at the point")
       ->excludes(file);
   arguments->worker.Declare(command);
+  command.add_flag(
+      "--no-wait", arguments->no_wait,
+      "Leave the contribution with its round, on disk, and do not wait for the others");
   command.add_option("--sequence", arguments->sequence,
                      "An asynchronous worker's number for this evaluation, from 1");
   AddRows(command, arguments->rows);
@@ -80,7 +84,12 @@ Action Tell(CLI::App& command) {
     TextEvaluation evaluation{.undefined = true};
     if (!arguments->failed) {
       GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(arguments->path));
-      const auto parsed = ParseEvaluation(text, size, !arguments->no_value);
+      auto parsed = ParseEvaluation(text, size, !arguments->no_value);
+      if (parsed.ok() && MayEndInsideNumber(text)) {
+        parsed = core::Error(core::kBadRequest,
+                             "no line break follows the last number, so its writer may have died "
+                             "in the middle of it");
+      }
       GRADUS_RETURN_IF_ERROR(
           WithContext(arguments->path == "-" ? "the input" : arguments->path, parsed.status()));
       evaluation = *parsed;
@@ -92,11 +101,15 @@ Action Tell(CLI::App& command) {
                                            .weight = arguments->worker.weight,
                                            .rows = arguments->rows,
                                            .step = arguments->step,
-                                           .sequence = arguments->sequence.value_or(0)}));
+                                           .sequence = arguments->sequence.value_or(0),
+                                           .no_wait = arguments->no_wait}));
     if (context.json) {
       PrintJson(session.progress());
     } else {
       fmt::print("{}  {}\n", FormatProgress(session.progress()), StateName(session.progress()));
+      if (session.running() && std::cmp_equal(session.step(), arguments->step))
+        fmt::print(stderr, "the contribution is kept, and step {} waits for other workers\n",
+                   session.step());
     }
     return absl::OkStatus();
   };

@@ -43,6 +43,7 @@ absl::Status DrawRun(const Client& client, const v1::Session& session) {
   std::vector<ChartPoint> norms;
   v1::ReadHistoryRequest request;
   request.set_session_id(session.id());
+  request.set_session_uid(session.uid());
   GRADUS_RETURN_IF_ERROR(client.History(request, [&](const v1::Progress& entry) {
     const auto step = static_cast<double>(entry.steps());
     if (entry.has_value()) values.push_back({step, entry.value()});
@@ -89,7 +90,8 @@ Action History(CLI::App& command) {
     request.set_after_step(arguments->after);
     request.set_follow(arguments->follow);
     // If there is no such session, fail before printing a header.
-    GRADUS_RETURN_IF_ERROR(context.client.Get(arguments->id).status());
+    GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(arguments->id));
+    request.set_session_uid(session.uid());
     if (!context.json) {
       PrintHistoryRow(arguments->csv,
                       {"steps", "iterations", "value", "gradient_norm", "learning_rate", "state"});
@@ -115,9 +117,11 @@ Action Watch(CLI::App& command) {
   const auto id = std::make_shared<std::string>();
   AddId(command, *id);
   return [=](const Context& context) -> absl::Status {
+    std::string uid;
     for (std::optional<uint64_t> shown;;
          std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
-      GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(*id));
+      GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(*id, uid));
+      uid = session.uid();
       if (std::exchange(shown, session.revision()) == session.revision()) continue;
       const v1::Progress& progress = session.progress();
       if (context.json) {

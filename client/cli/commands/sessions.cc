@@ -12,12 +12,14 @@ namespace gradus::cli {
 Action Create(CLI::App& command) {
   const auto options = std::make_shared<CreateOptions>();
   const auto creation = std::make_shared<CreationOptions>();
-  command.add_option("id", options->id, "A name for the session; without one, the server picks");
+  command.add_option("id,--id", options->id,
+                     "A name for the session; without one, the server picks");
   command.add_flag("--resume", options->resume, "Succeed if this same command created it before");
   creation->Declare(command);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const Session session, creation->Create(context.client, *options));
-    GRADUS_ASSIGN_OR_RETURN(const v1::Session description, context.client.Get(session.id()));
+    GRADUS_ASSIGN_OR_RETURN(const v1::Session description,
+                            context.client.Get(session.id(), session.uid()));
     PrintSession(context, description);
     return absl::OkStatus();
   };
@@ -79,7 +81,7 @@ Action Set(CLI::App& command) {
 
 Action Delete(CLI::App& command) {
   const auto ids = std::make_shared<std::vector<std::string>>();
-  command.add_option("id", *ids, "The sessions")->required();
+  command.add_option("id,--id", *ids, "The sessions")->required();
   return [=](const Context& context) -> absl::Status {
     for (const std::string& id : *ids) GRADUS_RETURN_IF_ERROR(context.client.Delete(id));
     if (context.json) PrintJson(v1::DeleteSessionResponse());
@@ -91,11 +93,12 @@ Action Fork(CLI::App& command) {
   const auto request = std::make_shared<v1::ForkSessionRequest>();
   const auto settings = std::make_shared<SettingOptions>();
   AddId(command, *request->mutable_session_id());
-  command.add_option("new-id", *request->mutable_new_session_id(), "A name for the copy")
+  command.add_option("new-id,--new-id", *request->mutable_new_session_id(), "A name for the copy")
       ->required();
   settings->Declare(command, /*can_unset=*/true);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const v1::Session parent, context.client.Get(request->session_id()));
+    request->set_session_uid(parent.uid());
     GRADUS_ASSIGN_OR_RETURN(*request->mutable_update_mask(),
                             settings->Fill(MethodName(parent.spec()), *request->mutable_spec()));
     GRADUS_ASSIGN_OR_RETURN(const v1::Session copy, context.client.Fork(*request));
@@ -121,7 +124,7 @@ Action Export(CLI::App& command) {
 Action Import(CLI::App& command) {
   const auto id = std::make_shared<std::string>();
   const auto path = std::make_shared<std::string>("-");
-  command.add_option("id", *id, "A name for the new session")->required();
+  command.add_option("id,--id", *id, "A name for the new session")->required();
   command.add_option("file,-i,--input", *path, "The export; default: standard input");
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const std::string data, ReadFile(*path));

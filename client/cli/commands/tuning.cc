@@ -5,6 +5,7 @@
 #include "gradus/client/cli/commands/command.h"
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
+#include "gradus/client/cli/formats/vector_file.h"
 #include "gradus/client/cli/options/session_options.h"
 #include "gradus/client/cli/options/settings.h"
 #include "gradus/client/cli/output/print.h"
@@ -124,7 +125,7 @@ Action Diagnose(CLI::App& command) {
       command.add_flag("--apply")->description("Set the suggested learning rate and momentum");
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(*id));
-    GRADUS_ASSIGN_OR_RETURN(const auto diagnosis, context.client.Diagnose(*id));
+    GRADUS_ASSIGN_OR_RETURN(const auto diagnosis, context.client.Diagnose(*id, session.uid()));
     if (context.json) {
       PrintJson(diagnosis);
     } else {

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/tokenizer.hpp>
 
 #include "gradus/client/cli/formats/files.h"
@@ -77,6 +78,12 @@ std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separ
                     text.find(", ") != std::string::npos});
   }
   return rows;
+}
+
+bool IsMissing(const std::string& cell) {
+  constexpr auto kMarkers = std::to_array<std::string_view>(
+      {"NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"});
+  return std::ranges::count(kMarkers, cell) > 0;
 }
 
 bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator) {

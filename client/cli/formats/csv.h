@@ -29,6 +29,9 @@ absl::StatusOr<std::vector<CsvRecord>> SplitRecords(std::string_view text);
 // Gives the rows that have anything in them. A separator of ' ' stands for any run of white space.
 std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separator);
 
+// Whether a cell is how R, pandas, a spreadsheet or a database writes a value that is missing.
+bool IsMissing(const std::string& cell);
+
 // Whether `separator` splits most of the first records.
 bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator);
 

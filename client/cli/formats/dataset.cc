@@ -35,13 +35,6 @@ bool IsWholeNumber(const std::string& cell) {
   return IsNumber(cell) && cell.find_first_not_of("+-0123456789") == std::string::npos;
 }
 
-// Whether a cell is how R, pandas, a spreadsheet or a database writes a value that is missing.
-bool IsMissing(const std::string& cell) {
-  constexpr auto kMarkers = std::to_array<std::string_view>(
-      {"NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"});
-  return std::ranges::count(kMarkers, cell) > 0;
-}
-
 std::span<const std::string> AllButLabel(const CsvRow& row) {
   return std::span(row.cells).first(row.cells.size() - 1);
 }

@@ -2,7 +2,9 @@
 
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,8 +20,20 @@ absl::Status FileFailure(std::string_view action, const std::string& path) {
                      std::generic_category().message(errno));
 }
 
+// A regular file is on the disk when this succeeds.
 bool WriteAll(FILE* file, std::string_view bytes) {
-  return std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0;
+  struct stat kind{};
+  return std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
+         std::fflush(file) == 0 && fstat(fileno(file), &kind) == 0 &&
+         (!S_ISREG(kind.st_mode) || fsync(fileno(file)) == 0);
+}
+
+bool SyncFolder(const std::filesystem::path& folder) {
+  const int opened = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (opened < 0) return errno == EACCES;  // A folder may let its users write and not read.
+  const bool synced = fsync(opened) == 0;
+  close(opened);
+  return synced;
 }
 
 }  // namespace
@@ -41,16 +55,27 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
 absl::Status WriteFile(const std::string& path, std::string_view bytes) {
   if (path == "-")
     return WriteAll(stdout, bytes) ? absl::OkStatus() : FileFailure("write", "the output");
-  std::error_code unknown;
-  const auto type = std::filesystem::symlink_status(path, unknown).type();
+  // A link stays, and its target is replaced. A pipe or a device is written in place.
+  std::error_code error;
+  const std::filesystem::path target =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
   const bool replace =
-      type == std::filesystem::file_type::regular || type == std::filesystem::file_type::not_found;
-  const std::string staging = replace ? fmt::format("{}.{}.partial", path, getpid()) : path;
+      !error &&
+      (!exists || (S_ISREG(old.st_mode) && std::filesystem::is_regular_file(target, error)));
+  const std::string staging =
+      replace ? fmt::format("{}.{}.partial", target.string(), getpid()) : path;
   FILE* file = std::fopen(staging.c_str(), "wbe");
   if (file == nullptr) return FileFailure("write", path);
+  if (replace && exists) {
+    // Only root can keep another user's ownership.
+    std::ignore = fchown(fileno(file), old.st_uid, old.st_gid);
+    fchmod(fileno(file), old.st_mode & ALLPERMS);
+  }
   const bool written =
-      WriteAll(file, bytes) &&
-      (!replace || (fsync(fileno(file)) == 0 && std::rename(staging.c_str(), path.c_str()) == 0));
+      WriteAll(file, bytes) && (!replace || (std::rename(staging.c_str(), target.c_str()) == 0 &&
+                                             SyncFolder(target.parent_path())));
   absl::Status status = written ? absl::OkStatus() : FileFailure("write", path);
   std::fclose(file);
   if (replace && !written) std::remove(staging.c_str());

@@ -11,7 +11,8 @@ namespace gradus::cli {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
-// A regular file is replaced atomically, so a failure leaves the old one whole.
+// A regular file is replaced atomically, so a failure leaves the old one whole. It keeps its mode,
+// and is on the disk when this returns.
 absl::Status WriteFile(const std::string& path, std::string_view bytes);
 
 // Splits UTF-8 text at any kind of line ending, and drops a byte order mark.

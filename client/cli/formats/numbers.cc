@@ -1,6 +1,7 @@
 #include "gradus/client/cli/formats/numbers.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
 
@@ -38,57 +39,104 @@ bool CommaMayBeInNumber(const std::string& word) {
          std::regex_match(word, kOneNumber);
 }
 
+namespace {
+
+// Adds one field of a list: a number, or Fortran's count and number, such as 3*0.5.
+absl::Status AddField(const std::string& field, size_t line, size_t most,
+                      std::vector<double>& values) {
+  const size_t star = field.find('*');
+  size_t count = 1;
+  const std::optional<double> value =
+      ParseNumber(star == std::string::npos ? field : field.substr(star + 1));
+  if (!value || (star != std::string::npos &&
+                 (!absl::SimpleAtoi(field.substr(0, star), &count) || count == 0)))
+    return core::Error(core::kBadRequest, "line {}: {} is not a number", line, core::Quote(field));
+  if (count > 1 && count > most - std::min(most, values.size())) {
+    return core::Error(core::kWrongLength,
+                       "line {}: {} makes more than the {} numbers that there may be", line,
+                       core::Quote(field), most);
+  }
+  values.insert(values.end(), count, *value);
+  return absl::OkStatus();
+}
+
+absl::Status CheckNoFieldIsEmpty(const std::string& text, size_t line) {
+  char before = ',';
+  bool is_missing = false;
+  for (const char c : text) {
+    if (absl::ascii_isspace(c)) continue;
+    const bool is_separator = c == ',' || c == ';';
+    // Empty cells at the end of a line are only a spreadsheet's padding.
+    if (is_missing && !is_separator)
+      return core::Error(core::kBadRequest,
+                         "line {}: a number is missing before or between separators", line);
+    is_missing = is_missing || (is_separator && (before == ',' || before == ';'));
+    before = c;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
 absl::Status Numbers::Expect(size_t count, std::string_view meaning) const {
   if (values.size() == count) return absl::OkStatus();
   std::string where = "it has none";
   if (values.size() > count) {
-    where = fmt::format("the first one too many is on line {}", lines[count]);
+    where = fmt::format("the first one too many is on line {}",
+                        std::ranges::upper_bound(lines, count, {}, &Line::count)->number);
   } else if (!values.empty()) {
-    where = fmt::format("they end on line {}", lines.back());
+    where = fmt::format("they end on line {}", lines.back().number);
   }
   return core::Error(core::kWrongLength, "expected {} numbers ({}) but found {}; {}", count,
                      meaning, values.size(), where);
 }
 
-absl::StatusOr<Numbers> ParseNumbers(std::string_view text) {
-  GRADUS_ASSIGN_OR_RETURN(const auto lines, SplitLines(text));
-  Numbers numbers;
-  for (size_t line = 1; line <= lines.size(); ++line) {
-    for (const auto part :
-         absl::StrSplit(lines[line - 1], absl::ByAnyChar(" \t\v\f;"), absl::SkipEmpty())) {
-      const std::string word(part);
-      // In "1,5, 2,5" the last comma of a word is plainly a separator, and the first is in doubt.
-      if (CommaMayBeInNumber(word.ends_with(',') ? word.substr(0, word.size() - 1) : word)) {
-        return core::Error(core::kBadRequest,
-                           "line {}: the comma in {} could be a separator or a decimal point; use "
-                           "'.' in numbers and white space between them",
-                           line, core::Quote(word));
-      }
-      for (const auto field : absl::StrSplit(word, ',', absl::SkipEmpty())) {
-        const std::optional<double> value = ParseNumber(std::string(field));
-        if (!value) {
-          return core::Error(core::kBadRequest, "line {}: {} is not a number", line,
-                             core::Quote(std::string(field)));
-        }
-        numbers.values.push_back(*value);
-        numbers.lines.push_back(line);
-      }
+absl::Status Numbers::AddLine(std::string text, size_t line, size_t most) {
+  text.resize(std::min(text.find('#'), text.size()));
+  open_brackets += std::ranges::count(text, '[') - std::ranges::count(text, ']');
+  const bool is_list = open_brackets > 0 || text.find(']') != std::string::npos;
+  std::ranges::replace_if(text, [](char c) { return c == '[' || c == ']'; }, ' ');
+  GRADUS_RETURN_IF_ERROR(CheckNoFieldIsEmpty(text, line));
+  for (const auto part : absl::StrSplit(text, absl::ByAnyChar(" \t\v\f;"), absl::SkipEmpty())) {
+    const std::string word(part);
+    // In "1,5, 2,5" the last comma of a word is plainly a separator, and the first is in doubt.
+    if (!is_list && CommaMayBeInNumber(word.substr(0, word.find_last_not_of(',') + 1))) {
+      return core::Error(core::kBadRequest,
+                         "line {}: the comma in {} could be a separator or a decimal point; use "
+                         "'.' in numbers and white space between them",
+                         line, core::Quote(word));
     }
+    for (const auto field : absl::StrSplit(word, ',', absl::SkipEmpty()))
+      GRADUS_RETURN_IF_ERROR(AddField(std::string(field), line, most, values));
   }
-  return numbers;
+  if (values.size() > (lines.empty() ? 0 : lines.back().count))
+    lines.push_back({line, values.size()});
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Eigen::VectorXd> ReadVector(const std::string& path) {
-  GRADUS_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-  const absl::StatusOr<Numbers> numbers = ParseNumbers(text);
-  GRADUS_RETURN_IF_ERROR(WithContext(path, numbers.status()));
-  if (numbers->values.empty()) return core::Error(core::kWrongLength, "{} holds no numbers", path);
-  return Eigen::VectorXd::Map(numbers->values.data(), std::ssize(numbers->values));
+absl::StatusOr<Numbers> ParseNumbers(std::span<const std::string> lines, size_t most) {
+  Numbers numbers;
+  for (size_t i = 0; i < lines.size(); ++i)
+    GRADUS_RETURN_IF_ERROR(numbers.AddLine(lines[i], i + 1, most));
+  if (numbers.open_brackets == 0) return numbers;
+  return core::Error(core::kBadRequest,
+                     "line {}: the brackets do not match, so the list may be cut short",
+                     numbers.lines.empty() ? 1 : numbers.lines.back().number);
+}
+
+absl::StatusOr<Numbers> ParseNumbers(std::string_view text, size_t most) {
+  GRADUS_ASSIGN_OR_RETURN(const auto lines, SplitLines(text));
+  return ParseNumbers(lines, most);
+}
+
+bool MayEndInsideNumber(std::string_view text) {
+  const std::string_view last_word = text.substr(text.find_last_of(" \t\r\n,;]") + 1);
+  return last_word.find_first_of(".eEdD") != std::string_view::npos;
 }
 
 absl::StatusOr<TextEvaluation> ParseEvaluation(std::string_view text, Eigen::Index dimension,
                                                bool has_value) {
-  GRADUS_ASSIGN_OR_RETURN(const Numbers numbers, ParseNumbers(text));
+  GRADUS_ASSIGN_OR_RETURN(const Numbers numbers, ParseNumbers(text, dimension + 1));
   const std::vector<double>& values = numbers.values;
   const bool undefined =
       std::ranges::any_of(values, [](double value) { return std::isnan(value); });

@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,20 +18,33 @@ std::optional<double> ParseNumber(std::string word);
 // Whether a word with a comma could be one number: 1,5 or 1,234.5 or 1.234,5.
 bool CommaMayBeInNumber(const std::string& word);
 
-struct Numbers {
-  std::vector<double> values;
-  std::vector<size_t> lines;  // The line of each value, counted from 1.
+// A few characters of Fortran's notation could otherwise ask for any amount of memory.
+inline constexpr size_t kMostRepeatedNumbers = 200'000'000;
 
+struct Numbers {
+  struct Line {
+    size_t number;  // It is counted from 1.
+    size_t count;   // It counts the values up to the end of this line.
+  };
+
+  std::vector<double> values;
+  std::vector<Line> lines;
+  ptrdiff_t open_brackets = 0;
+
+  absl::Status AddLine(std::string text, size_t line, size_t most);
   // Refuses any other count. `meaning` says what the numbers should have been.
   absl::Status Expect(size_t count, std::string_view meaning) const;
 };
 
-// Reads numbers that are separated by white space or semicolons. Commas separate them too, except
-// that one which could be part of a number is an error.
-absl::StatusOr<Numbers> ParseNumbers(std::string_view text);
+// Reads numbers that are separated by white space or semicolons, and may be in brackets. Commas
+// separate them too, except that one which could be part of a number is an error. '#' starts a
+// comment. Repeats such as 3*0.5 may bring the count up to `most`.
+absl::StatusOr<Numbers> ParseNumbers(std::string_view text, size_t most = kMostRepeatedNumbers);
+absl::StatusOr<Numbers> ParseNumbers(std::span<const std::string> lines,
+                                     size_t most = kMostRepeatedNumbers);
 
-// Reads the numbers in a file, which must have at least one.
-absl::StatusOr<Eigen::VectorXd> ReadVector(const std::string& path);
+// Whether the text ends in a fraction with nothing after it, as "1.25" is what is left of 1.25e-07.
+bool MayEndInsideNumber(std::string_view text);
 
 // An evaluation of the objective, as a program has printed it.
 struct TextEvaluation {

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "gradus/client/cli/formats/numbers.h"
+#include "gradus/client/cli/formats/vector_file.h"
 #include "gradus/client/cli/options/settings.h"
 #include "gradus/core/run.h"
 
@@ -89,7 +90,8 @@ void ReadIntegersInBaseTen(CLI::App& app) {
 }
 
 void AddId(CLI::App& command, std::string& id) {
-  command.add_option("id", id, "The session")->required();
+  command.add_option("id,--id", id, "The session; write one that begins with a dash as --id=-name")
+      ->required();
 }
 
 void AddRows(CLI::App& command, std::optional<Rows>& rows) {

@@ -62,6 +62,7 @@ class Lbfgs final : public Direction {
     return {d, 1};
   }
 
+  void OnSpecChanged(DirectionMemory& memory) const override { DropOldest(memory.pairs); }
   void Forget(DirectionMemory& memory) const override { memory = {}; }
 
  private:
@@ -76,6 +77,10 @@ class Lbfgs final : public Direction {
       pairs.push_back({s, y});
       memory.gamma = sy / yy;
     }
+    DropOldest(pairs);
+  }
+
+  void DropOldest(std::vector<CurvaturePair>& pairs) const {
     if (std::ssize(pairs) > most_pairs_) pairs.erase(pairs.begin(), pairs.end() - most_pairs_);
   }
 

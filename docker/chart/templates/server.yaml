@@ -63,8 +63,9 @@ spec:
             {{- if .Values.tokenSecret }}
             - {name: GRADUS_TOKEN_FILE, value: /etc/gradus/tokens/tokens}
             {{- end }}
+            {{- /* Helm reads numbers as floats, and would write 5000000 as 5e+06. */}}
             {{- range $name, $value := .Values.env }}
-            - {name: {{ $name | quote }}, value: {{ $value | quote }}}
+            - {name: {{ $name | quote }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
             {{- end }}
           readinessProbe:
             grpc: {port: 50052}

@@ -7,7 +7,9 @@ namespace gradus::rpc {
 namespace {
 
 session::Contribution ContributionOf(const v1::StepRequest& request) {
-  session::Contribution made{.step = request.step(), .sequence = request.sequence()};
+  session::Contribution made{.step = request.step(),
+                             .sequence = request.sequence(),
+                             .waits_for_round = !request.no_wait()};
   core::Evaluation& evaluation = made.evaluation;
   evaluation.failed = request.failed();
   if (request.has_value()) evaluation.value = request.value();
@@ -38,8 +40,7 @@ bool HasUnknownFields(const v1::StepRequest& request) {
 
 }  // namespace
 
-IncomingStep::IncomingStep(session::MemoryBudget& transfers, const Target& target,
-                           const v1::StepRequest& first)
+IncomingStep::IncomingStep(const Target& target, const v1::StepRequest& first)
     : target_(target),
       contribution_(ContributionOf(first)),
       gradient_size_(SizeOf(target, contribution_.evaluation.rows)),
@@ -47,8 +48,11 @@ IncomingStep::IncomingStep(session::MemoryBudget& transfers, const Target& targe
       reply_format_(first.point_type() == kValues && first.gradient().raw_type() != kValues
                         ? format::ToProto(target.type)
                         : first.point_type()),
-      gradient_("gradient", gradient_size_, core::kWrongLength),
-      memory_(transfers) {
+      gradient_("gradient", gradient_size_, core::kWrongLength) {
+  // The gradient is gone by the time the reply is sent. Rows also need room to be worked on.
+  const size_t copies = contribution_.evaluation.rows ? 4 : 1;
+  bytes_needed_ = std::max(copies * gradient_size_ * WidthOf(first.gradient().raw_type()),
+                           reply_size_ * core::SizeOf(target.type));
   gradient_.ExpectAll();
 }
 
@@ -72,11 +76,6 @@ absl::Status IncomingStep::Add(const v1::StepRequest& request,
     GRADUS_RETURN_IF_ERROR(CheckLater(request));
   } else {
     GRADUS_RETURN_IF_ERROR(CheckFormat(reply_format_, "point_type"));
-    // The gradient is gone by the time the reply is sent. Rows also need room to be worked on.
-    const size_t copies = contribution_.evaluation.rows ? 4 : 1;
-    const size_t bytes = std::max(copies * gradient_size_ * WidthOf(request.gradient().raw_type()),
-                                  reply_size_ * core::SizeOf(target_.type));
-    if (bytes > kSmallTransfer) GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes));
   }
   return gradient_.Add(request.gradient(), raw);
 }

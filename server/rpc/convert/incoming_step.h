@@ -17,12 +17,13 @@ struct Target {
   bool has_rounds = false;
 };
 
-// One step, from its messages to a Contribution. A large one is counted against the budget for
-// transfers, gradient and reply alike, for as long as this lives.
+// One step, from its messages to a Contribution.
 class IncomingStep {
  public:
-  IncomingStep(session::MemoryBudget& transfers, const Target& target,
-               const v1::StepRequest& first);
+  IncomingStep(const Target& target, const v1::StepRequest& first);
+
+  // The most memory that the gradient or the reply takes.
+  size_t bytes_needed() const { return bytes_needed_; }
 
   // Call one of these for each message in turn, `first` included. `raw` stands in for the
   // gradient's own.
@@ -36,6 +37,10 @@ class IncomingStep {
   absl::StatusOr<session::Contribution> Finish();
 
   WireFormat reply_format() const { return reply_format_; }
+  // Rounding the reply passes over this many bytes, if its format is narrower than the state.
+  size_t bytes_to_round() const {
+    return WidthOf(reply_format_) < core::SizeOf(target_.type) ? reply_size_ * sizeof(double) : 0;
+  }
   size_t reply_bytes() const { return reply_size_ * WidthOf(reply_format_); }
 
  private:
@@ -47,7 +52,7 @@ class IncomingStep {
   const size_t reply_size_;
   WireFormat reply_format_;
   VectorAssembler gradient_;
-  session::MemoryBudget::Share memory_;
+  size_t bytes_needed_;
   bool begun_ = false;
 };
 

@@ -13,17 +13,24 @@ namespace gradus::rpc {
 // silence.
 absl::Status CheckKnownFields(const google::protobuf::Message& message);
 
+// It leaves out the bounds, which may be large and so travel apart.
 absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec);
 
-// Gives `current` with the masked paths of `changes`. An empty mask stands for each leaf that is
-// set there.
+// The sides of the bounds that a request has set.
+struct BoundChanges {
+  std::optional<core::Vector> lower;
+  std::optional<core::Vector> upper;
+};
+
+// Gives `current` with the masked paths of `changes` and `bounds`. An empty mask stands for each
+// leaf that is set there.
 absl::StatusOr<session::Settings> Merge(const session::Settings& current,
-                                        const v1::SessionSpec& changes,
+                                        const v1::SessionSpec& changes, const BoundChanges& bounds,
                                         google::protobuf::FieldMask mask);
 
 v1::Want ToProto(core::Want want);
-
-void ToProtoWithoutPoint(const session::StepResult& result, v1::StepResponse& response);
-void ToProto(const session::StepResult& result, WireFormat format, v1::StepResponse& response);
+// Gives the point that must still be put in the response, if there is one that `format` can hold.
+std::optional<core::Vector> ToProtoWithoutPoint(const session::StepResult& result,
+                                                WireFormat format, v1::StepResponse& response);
 
 }  // namespace gradus::rpc

@@ -19,6 +19,47 @@ core::DataType HolderOf(WireFormat format) {
   return WidthOf(format) == sizeof(double) ? core::DataType::kFloat64 : core::DataType::kFloat32;
 }
 
+// Gives the next value of a floating-point type, upwards or downwards.
+template <class Narrow>
+Narrow Neighbour(Narrow value, bool upwards) {
+  using Bits = std::conditional_t<sizeof(Narrow) == 2, uint16_t, uint32_t>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+  const auto bits = Eigen::numext::bit_cast<Bits>(value);
+  const Bits next = (bits & ~kSign) == 0 ? (upwards ? 1 : kSign | 1)
+                                         : (upwards == ((bits & kSign) == 0) ? bits + 1 : bits - 1);
+  return Eigen::numext::bit_cast<Narrow>(next);
+}
+
+template <class Narrow>
+absl::StatusOr<core::Vector> RoundTo(const session::ShownPoint& shown, std::string_view type_name) {
+  const auto& [point, bounds, is_compared] = shown;
+  const auto side = [](const core::Vector& values, size_t i, double unbounded) {
+    return values.empty() ? unbounded : values[values.size() == 1 ? 0 : i];
+  };
+  core::Vector rounded = core::Vector::Allocate(core::DataType::kFloat32, point.size());
+  const std::span<float> out = rounded.mutable_values<float>();
+  for (size_t i = 0; i < out.size(); ++i) {
+    const double x = point[i];
+    const double lower = side(bounds.lower, i, -INFINITY);
+    const double upper = side(bounds.upper, i, INFINITY);
+    const auto narrow = static_cast<Narrow>(static_cast<float>(x));
+    out[i] = static_cast<float>(narrow);
+    if (out[i] == x) continue;
+    const bool overflows = std::isinf(out[i]);
+    if (out[i] < lower || out[i] > upper)
+      out[i] = static_cast<float>(Neighbour(narrow, out[i] < lower));
+    const bool is_inside = std::isfinite(out[i]) && out[i] >= lower && out[i] <= upper;
+    if (!overflows && is_inside && !(is_compared && sizeof(Narrow) == 2)) continue;
+    const char* fault = overflows   ? "it is too large"
+                        : is_inside ? "a line search or a tolerance needs the very point"
+                                    : "no value of that type is inside its bounds";
+    return core::Error(core::kOverflow,
+                       "{} cannot hold {} at index {} of the point: {}; use a wider type",
+                       type_name, x, i, fault);
+  }
+  return rounded;
+}
+
 }  // namespace
 
 absl::Status CheckFormat(WireFormat format, std::string_view field) {
@@ -124,6 +165,13 @@ void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out) {
                              [](float value) { return Half(value); });
     });
   }
+}
+
+absl::StatusOr<core::Vector> RoundForWire(const session::ShownPoint& shown, WireFormat format) {
+  if (WidthOf(format) >= core::SizeOf(shown.point.type())) return shown.point;
+  if (format == v1::DATA_TYPE_FLOAT32) return RoundTo<float>(shown, "float32");
+  return format == v1::DATA_TYPE_FLOAT16 ? RoundTo<Eigen::half>(shown, "float16")
+                                         : RoundTo<Eigen::bfloat16>(shown, "bfloat16");
 }
 
 core::Vector Chunks::Next() {

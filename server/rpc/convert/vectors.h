@@ -6,6 +6,7 @@
 
 #include "gradus/core/base/error.h"
 #include "gradus/core/linalg/vector.h"
+#include "gradus/server/session/state/session_state.h"
 #include "gradus/v1/vector.pb.h"
 
 namespace gradus::rpc {
@@ -32,6 +33,7 @@ class VectorAssembler {
   // Adds a chunk whose raw bytes are held apart from its message, in `raw`.
   absl::Status Add(const v1::Vector& chunk, std::span<const std::string_view> raw);
   bool wants_more() const { return more_; }
+  bool has_begun() const { return started_; }
   size_t bytes() const { return storage_.bytes().size(); }
   WireFormat format() const { return format_; }
 
@@ -57,12 +59,12 @@ absl::StatusOr<core::Vector> FromProto(const v1::Vector& vector, std::string_vie
 
 void ToProto(const core::Vector& vector, WireFormat format, v1::Vector& out);
 
+// Gives a point that `format` rounds to values inside the bounds, or refuses if that format cannot
+// hold it, as vector.proto describes.
+absl::StatusOr<core::Vector> RoundForWire(const session::ShownPoint& shown, WireFormat format);
+
 // What is left for vectors in the 4 MiB that clients accept by default.
 inline constexpr size_t kReplyRoom = (size_t{4} << 20) - 4096;
-
-// A call may hold this much without asking the budget for transfers. The limit on calls bounds the
-// sum.
-inline constexpr size_t kSmallTransfer = size_t{256} << 10;
 
 // Cuts a vector into the chunks that are sent. Even an empty vector has one.
 class Chunks {

@@ -62,7 +62,8 @@ Handled AnalyzeMomentum(const Call& call, const v1::AnalyzeMomentumRequest& requ
 Handled DiagnoseSession(const Call& call, const v1::DiagnoseSessionRequest& request,
                         v1::DiagnoseSessionResponse& response) {
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
-  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state, co_await session->Read(""));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
+                             co_await session->Read(request.session_uid()));
   const core::Diagnosis diagnosis = core::Diagnose(state->run(), state->probe());
   response.set_summary(diagnosis.summary);
   if (diagnosis.findings) {

@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "gradus/core/format/snapshot.h"
-#include "gradus/server/rpc/convert/messages.h"
+#include "gradus/server/rpc/convert/upload.h"
 #include "gradus/server/rpc/handlers/handlers.h"
 #include "gradus/server/session/creation.h"
 
@@ -13,8 +13,6 @@ namespace {
 // it would hold a thread while it waited for more.
 class ExportUpload {
  public:
-  explicit ExportUpload(session::SessionTable& sessions) : memory_(sessions.transfers()) {}
-
   absl::Status Add(std::string_view piece) {
     // A file that is no export at all is refused at its first bytes.
     if (signature_.size() < format::kSignatureBytes) {
@@ -22,7 +20,6 @@ class ExportUpload {
       if (signature_.size() >= format::kSignatureBytes)
         GRADUS_RETURN_IF_ERROR(format::CheckSignature(signature_).status());
     }
-    GRADUS_RETURN_IF_ERROR(memory_.Reserve(bytes_ += piece.size()));
     // malloc maps a block of this size by itself, so it takes memory only as it is filled, and
     // gives it back to the system as soon as it has been read.
     constexpr size_t kBlockBytes = size_t{32} << 20;
@@ -43,37 +40,59 @@ class ExportUpload {
   }
 
  private:
-  session::MemoryBudget::Share memory_;
-  size_t bytes_ = 0;
   std::string signature_;
   std::deque<std::string> blocks_;
 };
 
-}  // namespace
+// Gives about the size of a session's export.
+async::Task<absl::StatusOr<size_t>> SavedBytes(session::Session& session, std::string_view uid) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state, co_await session.Read(uid));
+  format::Encoder encoder;
+  state->Write(encoder);
+  size_t bytes = encoder.header().ByteSizeLong();
+  for (const core::Vector& vector : encoder.table().vectors()) bytes += vector.bytes().size();
+  co_return bytes;
+}
 
-Handled ForkSession(const Call& call, const v1::ForkSessionRequest& request,
-                    v1::ForkSessionResponse& response) {
+Handled ForkFrom(const Call& call, const Upload<v1::ForkSessionRequest>& upload,
+                 v1::ForkSessionResponse& response) {
+  const v1::ForkSessionRequest& request = upload.request;
   GRADUS_CO_ASSIGN_OR_RETURN(const auto parent, call.Find(request.session_id()));
   const session::NewSession name{call.tenant, request.new_session_id(), request.request_id()};
   const auto edit = [&](const session::Settings& current) {
-    return Merge(current, request.spec(), request.update_mask());
+    return Merge(current, request.spec(), upload.bounds, request.update_mask());
   };
-  GRADUS_CO_ASSIGN_OR_RETURN(const auto copy,
-                             co_await session::Fork(call.sessions, *parent, name, edit));
+  GRADUS_CO_ASSIGN_OR_RETURN(
+      const auto copy,
+      co_await session::Fork(call.sessions, *parent, request.session_uid(), name, edit));
   GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(), co_await copy->Describe());
   co_return absl::OkStatus();
+}
+
+}  // namespace
+
+Handled ForkSession(const Call& call, v1::ForkSessionRequest& request,
+                    v1::ForkSessionResponse& response) {
+  return FromMessage(ForkFrom, call, request, response);
+}
+
+Handled StreamForkSession(const Call& call, Stream& stream, v1::ForkSessionResponse& response) {
+  return FromStream(ForkFrom, call, stream, response);
 }
 
 Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request, Stream& stream) {
   constexpr size_t kPieceBytes = 1'000'000;
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
-  GRADUS_CO_ASSIGN_OR_RETURN(const session::SessionState state, co_await session->Copy());
+  // The copy keeps its vectors alive as the session steps on, so there must be room for it first.
+  GRADUS_CO_ASSIGN_OR_RETURN(const size_t bytes,
+                             co_await SavedBytes(*session, request.session_uid()));
+  GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(bytes));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::SessionState state,
+                             co_await session->Copy(request.session_uid()));
   co_await call.ComputeIfLarge(state.footprint());
   format::Encoder encoder;
   state.Write(encoder);
   const format::Record record = format::ToExport(encoder.Finish());
-  session::MemoryBudget::Share held(call.sessions.transfers());
-  if (record.size() > kSmallTransfer) GRADUS_CO_RETURN_IF_ERROR(held.Reserve(record.size()));
 
   const std::vector<std::string_view> parts = record.parts();
   v1::ExportSessionResponse response;
@@ -85,7 +104,8 @@ Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request,
 
 Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionResponse& response) {
   session::NewSession name{.tenant = call.tenant};
-  ExportUpload upload(call.sessions);
+  ExportUpload upload;
+  size_t bytes = 0;
   for (bool first = true;; first = false) {
     v1::ImportSessionRequest message;
     GRADUS_CO_ASSIGN_OR_RETURN(const bool received, co_await stream.Read(message));
@@ -97,6 +117,7 @@ Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionRespons
     } else if (!message.session_id().empty() && message.session_id() != name.id) {
       co_return core::Error(core::kBadRequest, "only the first message may name the session");
     }
+    GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(bytes += message.data().size()));
     GRADUS_CO_RETURN_IF_ERROR(upload.Add(message.data()));
   }
   GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());

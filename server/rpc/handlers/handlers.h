@@ -18,43 +18,61 @@ namespace gradus::rpc {
 struct Call {
   session::SessionTable& sessions;
   Metrics& metrics;
+  // It counts what the call has on its way in or out.
+  session::MemoryBudget::Share& held;
+  std::atomic<size_t>& open_calls;
   std::string tenant;
   std::stop_token ended;  // A stop is requested when the client has left.
 
   absl::StatusOr<session::SessionTable::Handle> Find(const std::string& id) const {
     return sessions.Find({tenant, id});
   }
+  // Waits until `held` has at least so many bytes, unless they are few.
+  async::Task<absl::Status> Hold(size_t bytes) const {
+    return held.Reserve(bytes > kSmallTransfer ? bytes : 0, /*may_wait=*/true, ended);
+  }
   async::ThreadPool::Hop ComputeIfLarge(size_t bytes) const {
     return sessions.scheduler().ComputeIfLarge(bytes);
   }
 };
 
+// Counts a refusal, and gives it as a client may see it.
+absl::Status Refusal(const absl::Status& status, Metrics& metrics);
+
 using Handled = async::Task<absl::Status>;
+
+// The error for a call whose stream has ended before its request.
+inline Handled NoRequest(Stream& stream) {
+  GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());
+  co_return core::Error(core::kBadRequest, "the call has no request");
+}
 
 inline constexpr std::array<std::string_view, 2> kServiceNames{"gradus.v1.OptimizerService",
                                                                "gradus.v1.AnalysisService"};
 
 // lifecycle.cc
-Handled CreateSession(const Call& call, const v1::CreateSessionRequest& request,
+Handled CreateSession(const Call& call, v1::CreateSessionRequest& request,
                       v1::CreateSessionResponse& response);
 Handled StreamCreateSession(const Call& call, Stream& stream, v1::CreateSessionResponse& response);
 Handled GetSession(const Call& call, const v1::GetSessionRequest& request,
                    v1::GetSessionResponse& response);
 Handled ListSessions(const Call& call, const v1::ListSessionsRequest& request,
                      v1::ListSessionsResponse& response);
-Handled UpdateSession(const Call& call, const v1::UpdateSessionRequest& request,
+Handled UpdateSession(const Call& call, v1::UpdateSessionRequest& request,
                       v1::UpdateSessionResponse& response);
+Handled StreamUpdateSession(const Call& call, Stream& stream, v1::UpdateSessionResponse& response);
 Handled DeleteSession(const Call& call, const v1::DeleteSessionRequest& request,
                       v1::DeleteSessionResponse& response);
 
 // copies.cc
-Handled ForkSession(const Call& call, const v1::ForkSessionRequest& request,
+Handled ForkSession(const Call& call, v1::ForkSessionRequest& request,
                     v1::ForkSessionResponse& response);
+Handled StreamForkSession(const Call& call, Stream& stream, v1::ForkSessionResponse& response);
 Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request, Stream& stream);
 Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionResponse& response);
 
 // steps.cc
-Handled Step(const Call& call, const v1::StepRequest& request, v1::StepResponse& response);
+Handled Step(const Call& call, Stream& stream);
 Handled StreamSteps(const Call& call, Stream& stream);
 Handled BatchStep(const Call& call, const v1::BatchStepRequest& request,
                   v1::BatchStepResponse& response);

@@ -19,12 +19,34 @@ core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
   }
 }
 
+std::optional<core::Rows> RowsOf(const v1::ReadPointRequest& request) {
+  if (!request.has_rows()) return std::nullopt;
+  return core::Rows(request.rows().indices().begin(), request.rows().indices().end());
+}
+
+// Checks the request, and gives the most memory that its answer takes.
+async::Task<absl::StatusOr<size_t>> BytesToRead(session::Session& session,
+                                                const v1::ReadPointRequest& request) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
+                             co_await session.ReadShape(request.session_uid()));
+  const core::Run& run = state->run();
+  const bool is_bound = request.kind() > v1::POINT_KIND_NEXT;
+  const size_t width = is_bound ? sizeof(double) : core::SizeOf(run.spec().data_type);
+  const std::optional<core::Rows> rows = RowsOf(request);
+  if (!rows) co_return (is_bound ? PointOf(run, request.kind()).size() : run.dimension()) * width;
+  if (is_bound) co_return core::Error(core::kBadRequest, "rows is set, but bounds are read whole");
+  GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
+  co_return rows->size() * run.spec().row_size* width;
+}
+
 // Fills in all of `response` but the point, which it gives.
-async::Task<absl::StatusOr<core::Vector>> ReadVector(const Call& call,
-                                                     const v1::ReadPointRequest& request,
-                                                     session::MemoryBudget::Share& held,
-                                                     v1::ReadPointResponse& response) {
+async::Task<absl::StatusOr<session::ShownPoint>> ReadVector(const Call& call,
+                                                            const v1::ReadPointRequest& request,
+                                                            v1::ReadPointResponse& response) {
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
+  // The wait for memory must not hold up the session's other calls, which may be what frees it.
+  GRADUS_CO_ASSIGN_OR_RETURN(const size_t bytes, co_await BytesToRead(*session, request));
+  GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(bytes));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
                              co_await session->Read(request.session_uid()));
   const core::Run& run = state->run();
@@ -39,22 +61,14 @@ async::Task<absl::StatusOr<core::Vector>> ReadVector(const Call& call,
       response.set_next_sequence(state->retry_window().NextSequence(request.worker()));
   }
 
-  // A rule that looks ahead computes its solution from its state.
-  if (request.kind() < v1::POINT_KIND_NEXT) co_await call.ComputeIfLarge(run.peak_bytes());
-  const core::Vector point = PointOf(run, request.kind());
-  const core::Rows rows(request.rows().indices().begin(), request.rows().indices().end());
-  const size_t row_size = run.spec().row_size;
-  if (request.has_rows()) {
-    if (request.kind() > v1::POINT_KIND_NEXT)
-      co_return core::Error(core::kBadRequest, "rows is set, but bounds are read whole");
-    GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(rows, "rows", row_size, run.dimension()));
-  }
-  const size_t bytes = request.has_rows() ? rows.size() * row_size * core::SizeOf(point.type())
-                                          : point.bytes().size();
-  if (bytes > kSmallTransfer) GRADUS_CO_RETURN_IF_ERROR(held.Reserve(bytes));
-  if (!request.has_rows() || point.empty()) co_return point;
+  const std::optional<core::Rows> rows = RowsOf(request);
+  // The id may have been used again during the wait.
+  if (rows)
+    GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
   co_await call.ComputeIfLarge(bytes);
-  co_return core::Gather(point, rows, row_size);
+  const core::Vector point = PointOf(run, request.kind());
+  if (request.kind() > v1::POINT_KIND_NEXT) co_return session::ShownPoint{point};
+  co_return state->Show(point, rows, /*is_query=*/request.kind() == v1::POINT_KIND_NEXT);
 }
 
 // What a reader of the history has seen.
@@ -88,9 +102,9 @@ Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream&
   }
   GRADUS_CO_RETURN_IF_ERROR(CheckFormat(request.raw_type(), "raw_type"));
   v1::ReadPointResponse response;
-  session::MemoryBudget::Share held(call.sessions.transfers());
-  GRADUS_CO_ASSIGN_OR_RETURN(const core::Vector point,
-                             co_await ReadVector(call, request, held, response));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::ShownPoint shown,
+                             co_await ReadVector(call, request, response));
+  GRADUS_CO_ASSIGN_OR_RETURN(const core::Vector point, RoundForWire(shown, request.raw_type()));
   for (Chunks chunks(point); chunks.more(); response.Clear()) {
     ToProto(chunks.Next(), request.raw_type(), *response.mutable_point());
     response.mutable_point()->set_more(chunks.more());
@@ -101,7 +115,7 @@ Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream&
 
 Handled ReadHistory(const Call& call, const v1::ReadHistoryRequest& request, Stream& stream) {
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
-  HistoryCursor cursor{.step = request.after_step()};
+  HistoryCursor cursor{.step = request.after_step(), .uid = request.session_uid()};
   while (!call.ended.stop_requested()) {
     v1::ReadHistoryResponse response;
     GRADUS_CO_RETURN_IF_ERROR(co_await ReadNewEntries(*session, cursor, response));

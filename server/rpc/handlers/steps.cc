@@ -1,4 +1,6 @@
 // The three calls that step a session: one step, a stream of them, and a batch.
+#include <absl/cleanup/cleanup.h>
+
 #include "gradus/core/format/spec.h"
 #include "gradus/server/rpc/convert/incoming_step.h"
 #include "gradus/server/rpc/convert/messages.h"
@@ -11,7 +13,7 @@ namespace {
 async::Task<absl::StatusOr<Target>> FindTarget(const Call& call, const v1::StepRequest& request) {
   GRADUS_CO_ASSIGN_OR_RETURN(auto session, call.Find(request.session_id()));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
-                             co_await session->Read(request.session_uid()));
+                             co_await session->ReadShape(request.session_uid()));
   const core::Spec& spec = state->run().spec();
   // Nothing may fail once the handle has moved, since it must outlive the view.
   std::string id = state->id();
@@ -19,17 +21,6 @@ async::Task<absl::StatusOr<Target>> FindTarget(const Call& call, const v1::StepR
   co_return Target{std::move(session),          std::move(id), std::move(uid),
                    state->run().dimension(),    spec.row_size, spec.data_type,
                    state->policy().has_rounds()};
-}
-
-async::Task<absl::StatusOr<session::StepResult>> ApplyStep(const Call& call, const Target& target,
-                                                           IncomingStep& step) {
-  co_await call.ComputeIfLarge(step.bytes_to_convert());
-  GRADUS_CO_ASSIGN_OR_RETURN(session::Contribution contribution, step.Finish());
-  const Metrics::Time began = call.metrics.Now();
-  absl::StatusOr<session::StepResult> result =
-      co_await target.session->Step(target.uid, std::move(contribution), call.ended);
-  if (result.ok()) call.metrics.CountStep(result->replayed, began);
-  co_return result;
 }
 
 void PutChunk(const core::Vector& chunk, WireFormat wire_format, wire::ResponseFrame& reply) {
@@ -46,28 +37,62 @@ void PutChunk(const core::Vector& chunk, WireFormat wire_format, wire::ResponseF
       [](void* it) { delete static_cast<core::Vector*>(it); }, held);
 }
 
-// Serves one step of a stream. `request` holds the step's first message.
-Handled ServeStep(const Call& call, const Target& target, wire::RequestFrame& request,
-                  Stream& stream) {
-  IncomingStep step(call.sessions.transfers(), target, request.message);
+// Gathers one step and applies it. `request` holds the step's first message.
+async::Task<absl::StatusOr<session::StepResult>> ApplyStep(const Call& call, const Target& target,
+                                                           IncomingStep& step,
+                                                           wire::RequestFrame& request,
+                                                           Stream& stream) {
+  GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(step.bytes_needed()));
   for (bool received = true; received;) {
     GRADUS_CO_RETURN_IF_ERROR(step.Add(request.message, request.Raw(request.message.gradient())));
     if (!step.wants_more()) break;
     GRADUS_CO_ASSIGN_OR_RETURN(received, co_await stream.Read(request));
   }
   if (step.wants_more() && call.ended.stop_requested()) co_return ClientLeft();
-  GRADUS_CO_ASSIGN_OR_RETURN(const session::StepResult result,
-                             co_await ApplyStep(call, target, step));
+  if (call.held.bytes() > 0) request.Release();
 
+  co_await call.ComputeIfLarge(step.bytes_to_convert());
+  GRADUS_CO_ASSIGN_OR_RETURN(session::Contribution contribution, step.Finish());
+  const Metrics::Time began = call.metrics.Now();
+  absl::StatusOr<session::StepResult> result =
+      co_await target.session->Step(target.uid, std::move(contribution), call.ended, &call.held);
+  if (!result.ok()) co_return result;
+  call.metrics.CountStep(result->replayed, began);
+  if (target.has_rounds) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(result->next.point.bytes().size()));
+  }
+  co_await call.ComputeIfLarge(step.bytes_to_round());
+  co_return result;
+}
+
+Handled ServeStep(const Call& call, const Target& target, wire::RequestFrame& request,
+                  Stream& stream) {
+  IncomingStep step(target, request.message);
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::StepResult result,
+                             co_await ApplyStep(call, target, step, request, stream));
   wire::ResponseFrame reply;
-  ToProtoWithoutPoint(result, reply.message);
-  if (!result.progress.running()) co_return co_await stream.Write(reply);
-  for (Chunks chunks(result.next.requests.front().point); chunks.more(); reply.message.Clear()) {
+  const std::optional<core::Vector> point =
+      ToProtoWithoutPoint(result, step.reply_format(), reply.message);
+  if (!point) co_return co_await stream.Write(reply);
+  for (Chunks chunks(*point); chunks.more(); reply.message.Clear()) {
     PutChunk(chunks.Next(), step.reply_format(), reply);
     reply.message.mutable_next()->mutable_point()->set_more(chunks.more());
     GRADUS_CO_RETURN_IF_ERROR(co_await stream.Write(reply));
   }
   co_return absl::OkStatus();
+}
+
+// Waits for the first message of the next step. A client that reopens its stream whenever it must
+// says so, and its stream then counts for nothing while it is idle, and is soon closed.
+async::Task<absl::StatusOr<bool>> ReadNextStep(const Call& call, bool client_reopens,
+                                               wire::RequestFrame& request, Stream& stream) {
+  call.held.Set(0);
+  if (!client_reopens) co_return co_await stream.Read(request);
+  constexpr std::chrono::seconds kLongestIdle{1};
+  stream.SetIdleTimeout(kLongestIdle);
+  --call.open_calls;
+  const absl::Cleanup count_again = [&] { ++call.open_calls; };
+  co_return co_await stream.Read(request);
 }
 
 // A step of a batch that has passed the checks on its own message.
@@ -77,13 +102,13 @@ struct AcceptedStep {
   WireFormat reply_format;
 };
 
-void Refuse(const Call& call, const absl::Status& status, v1::BatchStepResponse::Result& result) {
+void Refuse(const Call& call, const absl::Status& cause, v1::BatchStepResponse::Result& result) {
+  const absl::Status status = Refusal(cause, call.metrics);
   v1::BatchStepResponse::Error& error = *result.mutable_error();
   error.set_code(static_cast<int>(status.code()));
   error.set_message(ShortMessage(status));
   error.set_reason(core::ReasonName(status));
   error.set_expected_step(session::ExpectedStep(status).value_or(0));
-  call.metrics.CountRefusal(error.reason());
 }
 
 // Checks each step of a batch, and refuses the whole if it names a session with rounds or if its
@@ -108,10 +133,11 @@ Handled GatherBatch(const Call& call, const v1::BatchStepRequest& request,
                             "batch; nothing was applied",
                             i);
     }
-    IncomingStep step(call.sessions.transfers(), *target, request.steps(i));
+    IncomingStep step(*target, request.steps(i));
     reply_bytes += std::max(kBytesPerResult, step.reply_bytes() + 512);
     if (reply_bytes > kReplyRoom) break;
-    const absl::Status added = step.Add(request.steps(i));
+    absl::Status added = co_await call.Hold(std::max(step.bytes_needed(), reply_bytes));
+    if (added.ok()) added = step.Add(request.steps(i));
     absl::StatusOr<session::Contribution> contribution = added.ok() ? step.Finish() : added;
     if (contribution.ok()) {
       items.push_back({&*target->session, target->uid, *std::move(contribution)});
@@ -127,20 +153,24 @@ Handled GatherBatch(const Call& call, const v1::BatchStepRequest& request,
 
 }  // namespace
 
-Handled Step(const Call& call, const v1::StepRequest& request, v1::StepResponse& response) {
-  GRADUS_CO_ASSIGN_OR_RETURN(const Target target, co_await FindTarget(call, request));
-  IncomingStep step(call.sessions.transfers(), target, request);
+Handled Step(const Call& call, Stream& stream) {
+  wire::RequestFrame request;
+  GRADUS_CO_ASSIGN_OR_RETURN(const bool received, co_await stream.Read(request));
+  if (!received) co_return co_await NoRequest(stream);
+  GRADUS_CO_ASSIGN_OR_RETURN(const Target target, co_await FindTarget(call, request.message));
+  IncomingStep step(target, request.message);
   if (step.reply_bytes() > kReplyRoom) {
     co_return core::Error(core::kOverLimit,
                           "the reply would have {} bytes, past the 4 MiB that clients accept, so "
                           "the step was not applied; use StreamSteps",
                           step.reply_bytes());
   }
-  GRADUS_CO_RETURN_IF_ERROR(step.Add(request));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::StepResult result,
-                             co_await ApplyStep(call, target, step));
-  ToProto(result, step.reply_format(), response);
-  co_return absl::OkStatus();
+                             co_await ApplyStep(call, target, step, request, stream));
+  wire::ResponseFrame reply;
+  if (const auto point = ToProtoWithoutPoint(result, step.reply_format(), reply.message))
+    PutChunk(*point, step.reply_format(), reply);
+  co_return stream.WriteLast(reply);
 }
 
 Handled StreamSteps(const Call& call, Stream& stream) {
@@ -148,9 +178,11 @@ Handled StreamSteps(const Call& call, Stream& stream) {
   GRADUS_CO_ASSIGN_OR_RETURN(bool received, co_await stream.Read(request));
   if (!received) co_return absl::OkStatus();
   GRADUS_CO_ASSIGN_OR_RETURN(const Target target, co_await FindTarget(call, request.message));
+  const bool client_reopens = stream.Header("gradus-reopens").has_value();
   while (received) {
     GRADUS_CO_RETURN_IF_ERROR(co_await ServeStep(call, target, request, stream));
-    GRADUS_CO_ASSIGN_OR_RETURN(received, co_await stream.Read(request));
+    GRADUS_CO_ASSIGN_OR_RETURN(received,
+                               co_await ReadNextStep(call, client_reopens, request, stream));
   }
   co_return absl::OkStatus();
 }
@@ -177,7 +209,9 @@ Handled BatchStep(const Call& call, const v1::BatchStepRequest& request,
   for (size_t i = 0; i < outcomes.size(); ++i) {
     v1::BatchStepResponse::Result& result = *response.mutable_results(accepted[i].index);
     if (outcomes[i].ok()) {
-      ToProto(*outcomes[i], accepted[i].reply_format, *result.mutable_step());
+      v1::StepResponse& reply = *result.mutable_step();
+      if (const auto point = ToProtoWithoutPoint(*outcomes[i], accepted[i].reply_format, reply))
+        ToProto(*point, accepted[i].reply_format, *reply.mutable_next()->mutable_point());
       call.metrics.CountStep(outcomes[i]->replayed, began);
     } else {
       Refuse(call, outcomes[i].status(), result);

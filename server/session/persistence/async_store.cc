@@ -81,7 +81,7 @@ void AsyncStore::LeadGroup(Waiter& leader) noexcept {
 
 async::Task<> AsyncStore::RunSnapshot(size_t bytes, std::function<void()> write_snapshot) {
   auto held = std::make_unique<MemoryBudget::Share>(snapshot_memory_);
-  if (held->Reserve(bytes).ok()) {
+  if (held->TryReserve(bytes)) {
     background_.Spawn(RunInBackground(std::move(held), std::move(write_snapshot)));
   } else {
     co_await scheduler_.IoFor(bytes);

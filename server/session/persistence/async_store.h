@@ -24,7 +24,7 @@ class AsyncStore {
       : store_(store),
         scheduler_(scheduler),
         on_commit_(std::move(on_commit)),
-        snapshot_memory_("--memory", snapshot_memory) {}
+        snapshot_memory_("--memory", snapshot_memory, scheduler) {}
   // It waits for the snapshots that have begun, and drops the others. Their logs remain.
   ~AsyncStore() { stopping_ = true; }
 

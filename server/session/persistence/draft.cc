@@ -1,8 +1,5 @@
 #include "gradus/server/session/persistence/draft.h"
 
-#include <absl/random/random.h>
-#include <spdlog/spdlog.h>
-
 namespace gradus::session {
 
 absl::Status Draft::Create(SessionState state, const std::string& request_id) {
@@ -14,9 +11,7 @@ absl::Status Draft::Create(SessionState state, const std::string& request_id) {
   }
   time_ = Now();
   expires_ = ExpiryAfter(state.policy(), time_);
-  absl::BitGen random;
-  state.SetIdentity(cache_->name_.id, fmt::format("{:016x}{:016x}", random(), random()), request_id,
-                    time_);
+  state.SetIdentity(cache_->name_.id, NewUid(), request_id, time_);
   if (!ephemeral) revisions_.push_back(log_.Start(cache_->name_, state, expires_));
   copy_ = std::make_unique<SessionCache::Loaded>(SessionCache::Loaded{std::move(state), log_});
   return absl::OkStatus();
@@ -53,6 +48,7 @@ void Draft::ApplyPending() noexcept {
 void Draft::ApplyToCache() noexcept {
   ApplyPending();
   cache_->Replace(copy_ ? std::move(copy_) : std::move(cache_->loaded_));
+  cache_->is_confirmed_ = true;
   cache_->last_used_ = time_;
   cache_->expires_ = expires_;
 }
@@ -65,10 +61,7 @@ async::Task<absl::Status> Commit(std::span<Draft> drafts) {
     std::ranges::move(draft.revisions_, std::back_inserter(revisions));
   }
   if (!revisions.empty()) {
-    const absl::Status stored = co_await drafts[0].cache_->store().Commit(revisions);
-    if (core::HasReason(stored, store::kStoreFailed))
-      spdlog::error("session {}: {}", revisions[0].head.name.id, core::Message(stored));
-    GRADUS_CO_RETURN_IF_ERROR(stored);
+    GRADUS_CO_RETURN_IF_ERROR(co_await drafts[0].cache_->store().Commit(revisions));
     revisions.clear();
   }
   for (Draft& draft : drafts) draft.ApplyToCache();

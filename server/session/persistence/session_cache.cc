@@ -1,7 +1,10 @@
 #include "gradus/server/session/persistence/session_cache.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <absl/random/random.h>
 #include <spdlog/spdlog.h>
+
+#include "gradus/core/elementwise/rows.h"
 
 namespace gradus::session {
 
@@ -10,15 +13,22 @@ Timestamp Now() {
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
+std::string NewUid() {
+  absl::BitGen random;
+  return fmt::format("{:016x}{:016x}", random(), random());
+}
+
 // The expiry is a tenth late, so that most reads need not write a new one to the store.
 std::optional<Timestamp> ExpiryAfter(const Policy& policy, Timestamp now) {
   if (!policy.ttl) return std::nullopt;
   return now + policy.ttl->count() + policy.ttl->count() / 10;
 }
 
-async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_head_check) {
-  if (!loaded_ || commit_unknown_ || (store_.shared() && !skip_head_check)) {
-    GRADUS_CO_RETURN_IF_ERROR(co_await Load(uid));
+async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_head_check,
+                                             bool may_wait) {
+  if (!loaded_ || commit_unknown_ ||
+      (store_.shared() && !(skip_head_check && (uid.empty() || uid == state().uid())))) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await Load(uid, may_wait));
   }
   GRADUS_CO_RETURN_IF_ERROR(CheckUid(state().uid(), uid));
   const Timestamp now = Now();
@@ -34,7 +44,7 @@ async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_hea
   co_return absl::OkStatus();
 }
 
-async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
+async::Task<absl::Status> SessionCache::Load(std::string_view uid, bool may_wait) {
   // However this ends, the reserved memory is then what the session really takes.
   const absl::Cleanup account = [this] { CountMemory(); };
   absl::Status fault;
@@ -57,7 +67,8 @@ async::Task<absl::Status> SessionCache::Load(std::string_view uid) {
     const absl::StatusOr<format::proto::Summary> summary = ReadSummary(*head);
     fault = summary.status();
     if (!summary.ok()) break;
-    GRADUS_CO_RETURN_IF_ERROR(co_await memory_.ReserveOrEvict(summary->footprint()));
+    GRADUS_CO_RETURN_IF_ERROR(
+        co_await memory_.Reserve(summary->footprint() + round_bytes_, may_wait));
     co_await store_.scheduler().IoFor(summary->footprint());
     fault = CatchUpWith(*head);
     if (fault.ok()) co_return fault;
@@ -72,6 +83,7 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   store::Store& store = store_.blocking();
   std::unique_ptr<Loaded> loaded = std::move(loaded_);
   residence_ = Residence::kAbsent;
+  is_confirmed_ = false;
   const bool is_behind =
       loaded && loaded->state.uid() == head.uid && loaded->state.revision() < head.revision;
   if (!is_behind || !loaded->log.Replay(store, head, loaded->state).ok()) {
@@ -84,6 +96,39 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   }
   Replace(std::move(loaded));
   return absl::OkStatus();
+}
+
+async::ThreadPool::Hop SessionCache::ComputeIfLarge(const core::Evaluation& evaluation) const {
+  // A sparse step passes over only its rows, unless a reader shares the tables and they must be
+  // copied.
+  constexpr size_t kPassesOverRows = 8;
+  const core::Run& run = state().run();
+  const bool only_rows = evaluation.rows && !core::SharesTables(run.state());
+  return store_.scheduler().ComputeIfLarge(
+      only_rows ? kPassesOverRows * evaluation.gradient.bytes().size() : run.peak_bytes());
+}
+
+async::Task<absl::Status> SessionCache::ConfirmDurable() {
+  if (is_confirmed_ || !store_.shared()) co_return absl::OkStatus();
+  co_await store_.scheduler().io.Enter();
+  GRADUS_CO_RETURN_IF_ERROR(store_.blocking().ConfirmEarlierCommits());
+  is_confirmed_ = true;
+  co_return absl::OkStatus();
+}
+
+async::Task<absl::Status> SessionCache::ReserveForRound(size_t bytes) {
+  GRADUS_CO_RETURN_IF_ERROR(co_await memory_.Reserve(state().footprint() + bytes));
+  round_bytes_ = std::max(round_bytes_, bytes);
+  co_return absl::OkStatus();
+}
+
+void SessionCache::CountMemory() noexcept {
+  memory_.Set(round_bytes_ + (loaded_ ? state().footprint() : 0),
+              /*pinned=*/loaded_ && state().policy().ephemeral);
+}
+
+void SessionCache::CountRound(size_t bytes) noexcept {
+  if (std::exchange(round_bytes_, bytes) != bytes) CountMemory();
 }
 
 void SessionCache::Unload() noexcept {

@@ -12,6 +12,7 @@ namespace gradus::session {
 inline constexpr core::Reason kOtherSession{absl::StatusCode::kFailedPrecondition, "OTHER_SESSION"};
 
 Timestamp Now();
+std::string NewUid();
 
 // When a session with this policy expires, if it is last used at `now`.
 std::optional<Timestamp> ExpiryAfter(const Policy& policy, Timestamp now);
@@ -30,15 +31,25 @@ class SessionCache {
 
   // Makes `state()` current, loading it if need be, and counts as use. With `skip_head_check`, a
   // copy that only another server could have outdated is taken as it is, since a commit will find
-  // out.
-  async::Task<absl::Status> Open(std::string_view uid, bool skip_head_check = false);
+  // out. Loading waits for memory only if `may_wait`.
+  async::Task<absl::Status> Open(std::string_view uid, bool skip_head_check = false,
+                                 bool may_wait = true);
   // Open must have succeeded.
   const SessionState& state() const { return loaded_->state; }
+  uint64_t head_checksum() const { return loaded_->log.head_checksum(); }
+  // Enters the pool for long work, if a step with this evaluation is such work.
+  async::ThreadPool::Hop ComputeIfLarge(const core::Evaluation& evaluation) const;
+  // Call this before a change is acknowledged with no commit of its own, as a retry is. The commit
+  // that made this state may have been another server's, which never reached a synchronous standby.
+  async::Task<absl::Status> ConfirmDurable();
 
   // Makes sure of the memory for a session that is about to be created, or to grow.
-  async::Task<absl::Status> Reserve(size_t bytes) { return memory_.ReserveOrEvict(bytes); }
+  async::Task<absl::Status> Reserve(size_t bytes) { return memory_.Reserve(bytes + round_bytes_); }
+  // The same for the contributions to its round, which take `bytes` in all.
+  async::Task<absl::Status> ReserveForRound(size_t bytes);
   // Gives back whatever was reserved and is not in use.
-  void CountMemory() noexcept { memory_.Set(loaded_ ? state().footprint() : 0); }
+  void CountMemory() noexcept;
+  void CountRound(size_t bytes) noexcept;
   void Unload() noexcept;
 
   // It does not load the session, so one that is damaged or too large for memory can still be
@@ -51,6 +62,7 @@ class SessionCache {
   async::Task<> SnapshotIfDue();
 
   // Any thread may call these at any time.
+  size_t memory_limit() const { return memory_.limit(); }
   AsyncStore& store() const { return store_; }
   Residence residence() const { return residence_; }
   Timestamp last_used() const { return last_used_; }
@@ -64,7 +76,7 @@ class SessionCache {
     SessionLog log;
   };
 
-  async::Task<absl::Status> Load(std::string_view uid);
+  async::Task<absl::Status> Load(std::string_view uid, bool may_wait);
   bool is_snapshot_under_way() const;
   absl::Status CatchUpWith(const store::Head& head);
   absl::Status CheckUid(std::string_view actual, std::string_view asked) const;
@@ -78,7 +90,9 @@ class SessionCache {
   std::optional<Timestamp> expires_;
   // It is valid from when a snapshot begins until its end is noticed.
   std::future<size_t> snapshot_size_;
+  bool is_confirmed_ = false;
   MemoryBudget::Share memory_;
+  size_t round_bytes_ = 0;
   std::atomic<Residence> residence_ = Residence::kAbsent;
   std::atomic<Timestamp> last_used_ = 0;
 };

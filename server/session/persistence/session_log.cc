@@ -27,13 +27,6 @@ store::Head MakeHead(const store::SessionName& name, const proto::Summary& summa
           .expires = expires};
 }
 
-store::Record ToStore(format::Record record) {
-  std::vector<std::string_view> payload = record.parts();
-  payload.erase(payload.begin());
-  return {std::move(record.header), std::move(payload),
-          std::make_shared<const std::vector<core::Vector>>(std::move(record.payload))};
-}
-
 void WriteEntry(const SessionState& state, const Pending& pending, Timestamp time,
                 format::Encoder& encoder) {
   proto::LogEntry& entry = *encoder.header().mutable_entry();
@@ -41,6 +34,7 @@ void WriteEntry(const SessionState& state, const Pending& pending, Timestamp tim
   entry.set_previous_time(state.update_time());
   if (const auto* update = std::get_if<PendingUpdate>(&pending)) {
     WriteSettings(update->run.spec(), update->policy, encoder, *entry.mutable_update());
+    if (update->resumed_with) encoder.Write(*update->resumed_with, *entry.mutable_resumed_with());
     if (LogsItsState(state.run())) encoder.Write(update->run.state(), *entry.mutable_state());
     return;
   }
@@ -95,6 +89,8 @@ absl::Status ReplayEntry(const format::Decoder& decoder, SessionState& state) {
                        "release that wrote it, and import it here",
                        GRADUS_VERSION, state.revision() + 1, core::Message(pending.status()));
   }
+  if (auto* update = std::get_if<PendingUpdate>(&*pending); update && entry.has_resumed_with())
+    update->resumed_with = decoder.reader().Read<core::StopRules>(entry.resumed_with());
   state.Reserve(*pending);
   state.Apply(*std::move(pending), entry.time());
   return absl::OkStatus();
@@ -114,8 +110,31 @@ absl::StatusOr<format::Decoder> ReadRecord(store::Store& store, const std::strin
 
 }  // namespace
 
+store::Record ToStore(format::Record record) {
+  std::vector<std::string_view> payload = record.parts();
+  payload.erase(payload.begin());
+  return {std::move(record.header), std::move(payload),
+          std::make_shared<const std::vector<core::Vector>>(std::move(record.payload))};
+}
+
+store::Revision Placeholder(store::Head head, const absl::Status& fault) {
+  proto::Summary summary;
+  absl::IsDataLoss(fault) ? summary.set_damage(core::Message(fault))
+                          : summary.set_unsupported(core::Message(fault));
+  if (head.uid.empty()) head.uid = store::UidForLost(head.name);
+  return {.head = {.name = head.name,
+                   .uid = head.uid,
+                   .summary = summary.SerializeAsString(),
+                   .expires = head.expires}};
+}
+
 absl::StatusOr<proto::Summary> ReadSummary(const store::Head& head) {
   if (head.uid.empty()) return core::Error(core::kDamaged, "its stored head is damaged");
+  if (head.summary.empty()) {
+    return core::Error(
+        core::kDamaged,
+        "its latest commits are damaged or lost; gradus-server --salvage can save the rest");
+  }
   proto::Summary summary;
   GRADUS_RETURN_IF_ERROR(format::ParseStored(head.summary, summary));
   if (summary.has_damage()) return core::MakeError(core::kDamaged, summary.damage());
@@ -134,6 +153,7 @@ store::Revision SessionLog::Start(const store::SessionName& name, const SessionS
                            .record = ToStore(encoder.Finish())};
   *this = {};
   head_checksum_ = revision.head.Checksum();
+  revision.head.snapshot_revision = revision.head.revision;
   snapshot_bytes_ = revision.record.size();
   KeepVectors(state.run(), std::move(encoder.table()));
   return revision;

@@ -9,6 +9,12 @@
 
 namespace gradus::session {
 
+store::Record ToStore(format::Record record);
+
+// Stands in for a session that `fault` keeps from being copied to a new store, so that it is
+// listed, and is not begun again by a script that resumes it.
+store::Revision Placeholder(store::Head head, const absl::Status& fault);
+
 // Reads what a head says about its session. It refuses a session that cannot be loaded, because it
 // comes from a later release or could not be brought over from an earlier one.
 absl::StatusOr<format::proto::Summary> ReadSummary(const store::Head& head);
@@ -26,7 +32,8 @@ class SessionLog {
 
   // Reads the snapshot that `head` names, and sets this log to its revision.
   absl::StatusOr<SessionState> ReadSnapshot(store::Store& store, const store::Head& head);
-  // Brings `state` and this log up to `head`. After a failure, both must be dropped.
+  // Brings `state` and this log up to `head`. After a failure, `state` is at the last sound
+  // revision, and this log must be dropped.
   absl::Status Replay(store::Store& store, const store::Head& head, SessionState& state);
 
   uint64_t head_checksum() const { return head_checksum_; }

@@ -19,7 +19,9 @@ class Origin {
   // must be equal. Stop rules are not compared.
   std::string Difference(const Settings& asked, const core::Spec& resolved,
                          const core::Vector& start) const;
+  // These are the stop rules of the latest request to create or resume the session.
   const core::StopRules& stop() const { return stop_; }
+  void SetStop(const core::StopRules& stop) { stop_ = stop; }
 
   GRADUS_FIELDS(terms_, stop_)
 

@@ -73,6 +73,18 @@ void SessionState::DescribeAfter(const Pending& pending, Timestamp time, v1::Ses
            out);
 }
 
+ShownPoint SessionState::Show(const core::Vector& point, const std::optional<core::Rows>& rows,
+                              bool is_query) const {
+  const core::Spec& spec = run_.spec();
+  const auto part = [&](const core::Vector& whole) {
+    return rows && whole.size() == run_.dimension() ? core::Gather(whole, *rows, spec.row_size)
+                                                    : whole;
+  };
+  const bool compares = !run_.info().capabilities.element_wise || spec.stop.gradient_tolerance ||
+                        spec.stop.value_tolerance;
+  return {part(point), {part(spec.bounds.lower), part(spec.bounds.upper)}, is_query && compares};
+}
+
 absl::Status SessionState::CheckWorker(std::optional<uint32_t> worker) const {
   if (!policy_.workers) {
     return worker ? core::Error(core::kBadRequest, "worker is set, but the session has no workers")
@@ -85,7 +97,7 @@ absl::Status SessionState::CheckWorker(std::optional<uint32_t> worker) const {
 
 absl::StatusOr<std::optional<Receipt>> SessionState::CheckContribution(
     Contribution& contribution) const {
-  auto& [step, evaluation, worker, weight, sequence, next_rows] = contribution;
+  auto& [step, evaluation, worker, weight, sequence, next_rows, waits_for_round] = contribution;
   const Asynchronous* asynchronous = policy_.asynchronous();
   const core::Spec& spec = run_.spec();
   GRADUS_RETURN_IF_ERROR(CheckWorker(worker));
@@ -165,6 +177,7 @@ void SessionState::Apply(Pending&& pending, Timestamp time) noexcept {
     policy_ = update->policy;
     shown_spec_ = std::move(update->shown_spec);
     probe_.OnSpecChanged();
+    if (update->resumed_with) origin_.SetStop(*update->resumed_with);
   }
   update_time_ = time;
   ++revision_;

@@ -26,10 +26,19 @@ struct Contribution {
   std::optional<double> weight;
   uint64_t sequence = 0;
   std::optional<core::Rows> next_rows;
+  bool waits_for_round = true;
 
   const std::optional<core::Rows>& reply_rows() const {
     return next_rows ? next_rows : evaluation.rows;
   }
+};
+
+// A point on its way to a client, with what rounding it to a narrower type must respect.
+struct ShownPoint {
+  core::Vector point;
+  core::Bounds bounds;
+  // Whether the method judges by the evaluation there, so that a coarse rounding would mislead it.
+  bool is_compared = false;
 };
 
 // A step that has been computed but not applied.
@@ -48,6 +57,7 @@ struct PendingUpdate {
   core::Run run;
   Policy policy;
   std::shared_ptr<const v1::SessionSpec> shown_spec;
+  std::optional<core::StopRules> resumed_with;  // It is set if a request to resume made the update.
 };
 
 using Pending = std::variant<PendingStep, PendingUpdate>;
@@ -84,6 +94,10 @@ class SessionState {
   // out.
   void Describe(v1::Session& out) const;
   void DescribeAfter(const Pending& pending, Timestamp time, v1::Session& out) const;
+
+  // Gives the solution or a query of this session, or only its `rows`.
+  ShownPoint Show(const core::Vector& point, const std::optional<core::Rows>& rows,
+                  bool is_query) const;
 
   absl::Status CheckWorker(std::optional<uint32_t> worker) const;
   // Checks the sender and the order, and puts the gradient into the session's type. It gives the

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <string>
 
@@ -11,12 +10,26 @@ namespace gradus::session {
 
 inline constexpr core::Reason kNoQuorum{absl::StatusCode::kDeadlineExceeded, "NO_QUORUM"};
 
-// The workers' contributions to a session's next step. None has been acknowledged, so they are in
-// memory only: after a crash the workers send them again. This is a pure state machine. Its caller
-// tells it the time, does the waiting, and makes one call at a time.
+// The workers' contributions to a session's next step. This is a pure state machine. Its caller
+// tells it the time, does the waiting and the storing, and makes one call at a time.
 class Round {
  public:
-  using Time = std::chrono::steady_clock::time_point;
+  enum class Durability : uint8_t {
+    kInMemory,
+    kSeenInStore,  // Whoever wrote it may not have had the commit confirmed.
+    kStored,
+  };
+
+  struct Member {
+    core::Evaluation evaluation;
+    double weight = 1;
+    Receipt receipt;
+    Timestamp time = 0;
+    Durability durability = Durability::kInMemory;
+
+    bool is_in_store() const { return durability != Durability::kInMemory; }
+    GRADUS_FIELDS(evaluation, weight, receipt, time)
+  };
 
   // Drops the contributions if they are for another step than the one that `state` is waiting for.
   void DropIfOutdated(const SessionState& state);
@@ -25,8 +38,15 @@ class Round {
   // Takes the contribution, unless the worker's first is there, which stands. It refuses one that
   // could not make a step by itself, or that disagrees with the others.
   absl::Status Join(const SessionState& state, const Contribution& contribution,
-                    const Receipt& receipt, Time now);
+                    const Receipt& receipt, Timestamp now);
+  // Takes a contribution from the store. Servers may have stored two that disagree, and then the
+  // earlier stands, so this gives false for the later.
+  bool Adopt(Member member);
   void Leave(uint32_t worker) { members_.erase(worker); }
+
+  // They are keyed by rank.
+  const std::map<uint32_t, Member>& members() const { return members_; }
+  Member* Find(uint32_t worker);
   bool Has(uint32_t worker) const { return members_.contains(worker); }
   bool empty() const { return members_.empty(); }
 
@@ -35,10 +55,10 @@ class Round {
   static size_t BytesOf(const core::Evaluation& evaluation);
 
   // Whether all workers have contributed, or a quorum has and the time-out has passed.
-  bool IsComplete(const Workers& workers, Time now) const;
+  bool IsComplete(const Workers& workers, Timestamp now) const;
   // When a worker who came at `arrival` stops waiting. One who comes after the round's time-out
   // waits for as long again.
-  Time DeadlineFor(const Workers& workers, Time arrival) const;
+  Timestamp DeadlineFor(const Workers& workers, Timestamp arrival) const;
   // The refusal that such a worker then gets. It names those who are missing.
   absl::Status NoQuorum(const Workers& workers) const;
 
@@ -46,15 +66,10 @@ class Round {
   absl::StatusOr<PendingStep> PrepareStep(const SessionState& state) const;
 
  private:
-  struct Member {
-    core::WeightedEvaluation part;
-    Receipt receipt;
-  };
-
   std::string uid_;
   uint64_t step_ = 0;
-  Time opened_;
-  std::map<uint32_t, Member> members_;  // They are keyed by rank.
+  Timestamp opened_ = 0;
+  std::map<uint32_t, Member> members_;
 };
 
 }  // namespace gradus::session

@@ -7,21 +7,30 @@
 
 #include <array>
 #include <cstring>
+#include <regex>
 
 namespace gradus::store {
 namespace {
 
-// A replica that freezes in mid-transaction holds a session's row until the first time-out ends it.
-// remote_apply is the one setting of synchronous_commit that promises more than `on`.
-constexpr const char* kSessionSettings = R"(
-  SET search_path = gradus;
-  SET idle_in_transaction_session_timeout = '3s';
-  SET lock_timeout = '10s';
-  SET client_min_messages = error;
-  SET default_transaction_isolation = 'read committed';
-  SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') != 'remote_apply';
-)";
+// The settings last for one transaction, because a pool such as PgBouncer may run the next on
+// another connection. A replica that freezes in mid-transaction holds a session's row until the
+// first time-out ends it. remote_apply is the one value of synchronous_commit that promises more
+// than `on`.
+constexpr const char* kBegin = R"(
+  BEGIN ISOLATION LEVEL READ COMMITTED;
+  SELECT set_config('idle_in_transaction_session_timeout', '3s', true),
+         set_config('lock_timeout', '10s', true),
+         set_config('client_min_messages', 'warning', true),
+         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+                    WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true))";
+
+// libpq ends the password at a '/' or an '@', and quotes the rest in its errors as a host or a
+// port.
+bool HasUnescapedPassword(const std::string& url) {
+  // Only a value in the query, after a '?' and an '=', may rightly have a further '@'.
+  static const std::regex kFurtherAt(R"(^postgres(ql)?://[^/@]*[/@]([^?]*|[^=]*)@)");
+  return std::regex_search(url, kFurtherAt);
+}
 
 class PostgresRow final : public Sql::Row {
  public:
@@ -83,6 +92,11 @@ absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& u
   if (parsed == nullptr)
     return absl::InvalidArgumentError("--postgres is not a PostgreSQL URL or connection string");
   PQconninfoFree(parsed);
+  if (HasUnescapedPassword(url)) {
+    return absl::InvalidArgumentError(
+        "the password in --postgres has a '/' or an '@'; write those as %2F and %40, or give the "
+        "password in PGPASSWORD");
+  }
 
   // The URL comes last, so it can override the others.
   const std::array<const char*, 6> keys{"connect_timeout", "tcp_user_timeout", "application_name",
@@ -91,9 +105,12 @@ absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& u
   std::unique_ptr<Postgres> connection(
       new Postgres(PQconnectdbParams(keys.data(), values.data(), 1)));
   if (PQstatus(connection->connection_) != CONNECTION_OK) return connection->Failure();
-  PQsetNoticeProcessor(
-      connection->connection_, [](void* /*unused*/, const char* /*notice*/) {}, nullptr);
-  GRADUS_RETURN_IF_ERROR(connection->RunScript(kSessionSettings));
+  const auto note_warning = [](void* self, const PGresult* notice) {
+    const char* severity = PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED);
+    if (severity != nullptr && std::string_view(severity) == "WARNING")
+      static_cast<Postgres*>(self)->warned_ = true;
+  };
+  PQsetNoticeReceiver(connection->connection_, note_warning, connection.get());
   return connection;
 }
 
@@ -110,6 +127,16 @@ absl::Status Postgres::Query(const char* sql, Parameters parameters, Visitor vis
 
 absl::Status Postgres::RunScript(const std::string& sql) {
   return Await(PQsendQuery(connection_, sql.c_str()) != 0, [](const Row& /*row*/) {});
+}
+
+absl::Status Postgres::Begin() { return RunScript(kBegin); }
+
+// If its wait for a synchronous standby is cancelled, PostgreSQL commits with only a warning.
+absl::Status Postgres::Commit() {
+  warned_ = false;
+  GRADUS_RETURN_IF_ERROR(Run("COMMIT"));
+  if (!warned_) return absl::OkStatus();
+  return core::Error(kStoreFailed, "the store failed: the commit may not have reached the standby");
 }
 
 // Any error ends a PostgreSQL transaction, unless it is rolled back to a savepoint.
@@ -138,16 +165,20 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
   }
 }
 
-bool Postgres::reusable() const { return PQtransactionStatus(connection_) == PQTRANS_IDLE; }
+bool Postgres::reusable() const {
+  return !read_only_ && PQtransactionStatus(connection_) == PQTRANS_IDLE;
+}
 
-absl::Status Postgres::Failure(const pg_result* result) const {
-  // These two codes are data_corrupted and index_corrupted.
-  const char* code = PQresultErrorField(result, PG_DIAG_SQLSTATE);
-  const bool damaged =
-      code != nullptr && (std::string_view(code) == "XX001" || std::string_view(code) == "XX002");
-  const std::string message = PQerrorMessage(connection_);
-  return core::Error(damaged ? core::kDamaged : kStoreFailed, "the store failed: {}",
-                     message.substr(0, message.find('\n')));
+absl::Status Postgres::Failure(const pg_result* result) {
+  const char* field = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+  const std::string_view code = field != nullptr ? field : "";
+  std::string message = PQerrorMessage(connection_);
+  message = message.substr(0, message.find('\n'));
+  // The codes are read_only_sql_transaction, disk_full, data_corrupted and index_corrupted.
+  if (code == "25006") read_only_ = true;
+  if (code == "53100") return DiskFull(message);
+  const bool damaged = code == "XX001" || code == "XX002";
+  return core::Error(damaged ? core::kDamaged : kStoreFailed, "the store failed: {}", message);
 }
 
 }  // namespace gradus::store

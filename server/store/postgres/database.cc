@@ -2,9 +2,11 @@
 
 #include <absl/cleanup/cleanup.h>
 
+#include <spdlog/spdlog.h>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <regex>
 #include <thread>
 
 namespace gradus::store {
@@ -17,16 +19,28 @@ class Pool final : public Database {
 
   void WriteEach(IndexedJob job, std::span<absl::Status> results) override {
     for (size_t i = 0; i < results.size(); ++i) {
-      results[i] = Read([&](Sql& sql) {
-        GRADUS_RETURN_IF_ERROR(sql.Run("BEGIN"));
-        absl::Status status = job(i, sql);
-        status.Update(sql.Run(status.ok() ? "COMMIT" : "ROLLBACK"));
+      results[i] = WithConnection([&](Postgres& sql) {
+        absl::Status status = sql.Begin();
+        if (status.ok()) status = job(i, sql);
+        status.Update(status.ok() ? sql.Commit() : sql.Run("ROLLBACK"));
         return status;
       });
     }
   }
 
   absl::Status Read(Job job) override {
+    return WithConnection([job](Postgres& sql) { return job(sql); });
+  }
+
+  // A write that changes no row costs no commit, but is refused by a database that is read-only.
+  absl::Status CheckWritable(bool /*after_failure*/) override {
+    return Read([](Sql& sql) { return sql.Run("UPDATE gradus.counters SET id = 0 WHERE false"); });
+  }
+
+  bool shared() const override { return true; }
+
+ private:
+  absl::Status WithConnection(absl::FunctionRef<absl::Status(Postgres&)> job) {
     std::unique_ptr<Postgres> connection = TakeSlot();
     const absl::Cleanup release = [&] { ReleaseSlot(std::move(connection)); };
     if (!connection) {
@@ -35,10 +49,6 @@ class Pool final : public Database {
     return job(*connection);
   }
 
-  absl::Status Shrink(bool /*however_little*/) override { return absl::OkStatus(); }
-  bool shared() const override { return true; }
-
- private:
   // Gives an idle connection, or null if the caller must make one.
   std::unique_ptr<Postgres> TakeSlot() {
     std::unique_lock lock(mutex_);
@@ -82,13 +92,13 @@ class PieceTable final : public Blobs {
     std::string piece;
     for (uint64_t place = 0; pieces.Next(piece); ++place) {
       GRADUS_RETURN_IF_ERROR(
-          sql.Run("INSERT INTO blob_pieces VALUES ($1, $2, $3)", {id, place, piece}));
+          sql.Run("INSERT INTO gradus.blob_pieces VALUES ($1, $2, $3)", {id, place, piece}));
     }
     return absl::OkStatus();
   }
 
   absl::Status Delete(Sql& sql, uint64_t id) override {
-    return sql.Run("DELETE FROM blob_pieces WHERE blob_id = $1", {id});
+    return sql.Run("DELETE FROM gradus.blob_pieces WHERE blob_id = $1", {id});
   }
 
   absl::StatusOr<core::ByteSource> Read(const Blob& blob) override {
@@ -97,7 +107,7 @@ class PieceTable final : public Blobs {
       std::string piece;
       if (left == 0) return piece;
       GRADUS_RETURN_IF_ERROR(database_.Read([&](Sql& sql) {
-        return sql.Query("SELECT data FROM blob_pieces WHERE blob_id = $1 AND place = $2",
+        return sql.Query("SELECT data FROM gradus.blob_pieces WHERE blob_id = $1 AND place = $2",
                          {id, place++}, [&](const Sql::Row& row) { piece = row.Bytes(0); });
       }));
       left -= std::min<uint64_t>(left, piece.size());
@@ -124,7 +134,8 @@ absl::StatusOr<uint64_t> BeginStartUp(Postgres& sql) {
     return absl::FailedPreconditionError(
         "PostgreSQL has fsync off, so it could lose acknowledged steps");
   }
-  GRADUS_RETURN_IF_ERROR(sql.Run("BEGIN"));
+  GRADUS_RETURN_IF_ERROR(sql.Begin());
+  GRADUS_RETURN_IF_ERROR(sql.RunScript("SET LOCAL search_path = gradus"));
   while (true) {
     // The lock's number is "GRDS". Asking without waiting keeps clear of the time-out on locks.
     GRADUS_ASSIGN_OR_RETURN(
@@ -158,12 +169,26 @@ absl::Status CreateTables(Postgres& sql) {
                                    Tables("BYTEA"), kStoreVersion));
 }
 
+absl::Status WaitForPostgres(const std::string& url) {
+  // libpq gives no code for a failure to connect.
+  const std::regex turned_away("authentication failed|no password|does not exist|no pg_hba.conf");
+  std::string logged;
+  while (true) {
+    absl::Status status = Postgres::Connect(url).status();
+    const std::string message = core::Message(status);
+    if (!absl::IsUnavailable(status) || std::regex_search(message, turned_away)) return status;
+    if (std::exchange(logged, message) != message)
+      spdlog::warn("waiting for PostgreSQL: {}", message);
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+  }
+}
+
 absl::StatusOr<std::unique_ptr<Store>> OpenPostgres(const std::string& url) {
   GRADUS_ASSIGN_OR_RETURN(const auto connection, Postgres::Connect(url));
   GRADUS_ASSIGN_OR_RETURN(const uint64_t version, BeginStartUp(*connection));
   GRADUS_RETURN_IF_ERROR(version == 0 ? CreateTables(*connection)
                                       : CheckStoreVersion(version, "PostgreSQL"));
-  GRADUS_RETURN_IF_ERROR(connection->Run("COMMIT"));
+  GRADUS_RETURN_IF_ERROR(connection->Commit());
   std::unique_ptr<Database> pool = MakePool(url);
   std::unique_ptr<Blobs> pieces = MakePieceTable(*pool);
   return std::make_unique<Store>(std::move(pool), std::move(pieces));

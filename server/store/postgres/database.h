@@ -12,6 +12,10 @@ namespace gradus::store {
 // Opens the store, and makes its tables if they are missing.
 absl::StatusOr<std::unique_ptr<Store>> OpenPostgres(const std::string& url);
 
+// Waits for as long as the database is down, starting or read-only. It refuses at once if the
+// database turns this user away, since waiting would not help.
+absl::Status WaitForPostgres(const std::string& url);
+
 // The upgrade of an older store is made of the same parts as OpenPostgres.
 
 // Begins a transaction that no other server's start-up overlaps, and gives the format version of

@@ -6,27 +6,46 @@
 #include <memory>
 
 #include "gradus/server/store/sqlite/connection.h"
+#include "gradus/server/store/sqlite/recover.h"
 #include "gradus/server/store/store.h"
 
 namespace gradus::store {
 
 // Opens the store in `folder`, for this process alone. It makes the folder, private to this user,
-// and the tables if they are missing.
+// and the store if they are missing, and it repairs a database that is damaged.
 absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder,
                                                   FileSystem& files = SystemFiles());
 
-// Copies the store in `folder`, which may be in use, into a new data folder.
-absl::Status BackUpSqlite(const Path& folder, const Path& target);
-
-// The upgrade of an older store is made of the same parts as OpenSqlite.
-
-inline Path DatabaseIn(const Path& folder) { return folder / "gradus.db"; }
+// The rest are parts that opening shares with upgrades, backups and salvage.
 
 absl::StatusOr<LockFile> LockDataFolder(const Path& folder);
 
-// Gives the format version of a database in `folder`, or 0 if it has no tables yet.
-absl::StatusOr<uint64_t> ReadVersion(Sqlite& database, const Path& folder);
+// A store as another process reads it, whether or not a server is using it.
+struct HeldFolder {
+  LockFile hold;  // See HoldForBackup.
+  Testimony testimony;
+  PageImage image;
+  uint64_t version;
+};
+absl::StatusOr<HeldFolder> HoldFolder(const Path& folder);
 
-absl::Status CreateTables(Sqlite& database);
+// A database is built under this name, so that one which is half made is never taken for a store.
+inline Path NewDatabaseIn(const Path& folder) { return folder / "gradus.db.new"; }
+// Makes a database at `path`, in place of any that is there, and has `fill` write its rows.
+absl::Status BuildDatabase(const Path& path, FileSystem& files, Database::Job fill);
+// Builds the new database of `folder`, with its segments, from the sessions that `fill` commits.
+absl::Status BuildStore(const Path& folder, FileSystem& files,
+                        absl::FunctionRef<absl::Status(Store&)> fill);
+
+// Builds a database from the rows that are sound, which FinishRepair then puts in place. It refuses
+// if sessions may be missing without trace, since a script would start such a one again.
+absl::Status RebuildDatabase(const Path& folder, FileSystem& files);
+// It does nothing unless a rebuilt database is waiting.
+absl::Status FinishRepair(const Path& folder, FileSystem& files);
+// Removes the files that a repair has replaced.
+absl::Status RemoveDamagedCopy(const Path& folder, FileSystem& files);
+
+// The error for a store that the server cannot repair by itself.
+absl::Status NeedsSalvage(const Path& folder, std::string_view fault);
 
 }  // namespace gradus::store

@@ -46,6 +46,14 @@ def as_real(values: ArrayLike, name: str) -> Array:
     return array.astype(np.float64)
 
 
+def narrowed(gradient: Array, dtype: np.dtype[Any]) -> Array:
+    """`gradient` in `dtype`, unless an entry would become zero or infinite there."""
+    with np.errstate(all="ignore"):
+        cast = gradient.astype(dtype, copy=False)
+    keeps_all = np.count_nonzero(cast) == np.count_nonzero(gradient) and np.isfinite(cast).all()
+    return cast if keeps_all else gradient
+
+
 def parts(array: Array) -> Iterator[tuple[memoryview, bool]]:
     """The bytes in row-major order, in at least one part, each with whether more follow."""
     data = array.ravel().view(np.uint8).data

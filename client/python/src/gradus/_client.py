@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _errors, _session, _spec
+from gradus import _chunks, _errors, _session, _spec, _uploads
 from gradus._connection import ChannelSettings, Connection
 from gradus._errors import GradusError, InvalidArgument, Unavailable
 from gradus._progress import Progress
@@ -101,37 +101,23 @@ class Client:
 
         With `resume`, it carries on with the session of this id if the same call made it. `dtype` is
         that of the state: float64 if `x0` is, and float32 if it is narrower. `wire_dtype`, such as
-        float16, is that of points and gradients on their way. `worker` is this client's rank.
+        float16, is that of points and gradients on their way, for as long as it can hold them.
+        `worker` is this client's rank.
 
         `settings` are the method's hyperparameters and those that docs/clients.md lists: stop rules,
         bounds, ttl, schedule, clipping, groups, rows and workers.
         """
         start = _chunks.as_real(x0, "x0")
-        bounds = {
-            name: _spec.per_parameter(side, name, start.shape)
-            for name in ("lower", "upper")
-            if (side := settings.pop(name, None)) is not None
-        }
-        spec, _ = _spec.build(method, settings, start.shape)
+        spec, bounds, _ = _spec.build(method, settings, start.shape)
+        if wire_dtype is not None:
+            _chunks.wire_type(wire_dtype)  # A type that is refused must leave no session behind.
         spec.data_type = _chunks.wire_type(f"f{max(start.itemsize, 4)}" if dtype is None else dtype)
         spec.ephemeral = ephemeral
-        first = lifecycle_pb2.CreateSessionRequest(
+        request = lifecycle_pb2.CreateSessionRequest(
             session_id=session_id, spec=spec, resume=resume, request_id=uuid.uuid4().hex
         )
-
-        def messages() -> Iterator[lifecycle_pb2.CreateSessionRequest]:
-            yield first
-            for name, values in bounds.items():
-                for chunk in _chunks.split(values):
-                    yield lifecycle_pb2.CreateSessionRequest(spec={"bounds": {name: chunk}})
-            for chunk in _chunks.split(start):
-                yield lifecycle_pb2.CreateSessionRequest(initial_point=chunk)
-
-        call = self._connection.stub.StreamCreateSession
-        reply = self._connection.retry(
-            lambda: call(messages(), metadata=self._connection.metadata(session_id))
-        )
-        return Session(self._connection, reply.session, start.shape, worker, wire_dtype)
+        made = _uploads.send(self._connection, "CreateSession", request, bounds, start)
+        return Session(self._connection, made, start.shape, worker, wire_dtype)
 
     def open(
         self,
@@ -156,6 +142,11 @@ class Client:
         self, data: bytes, session_id: str | None = None, shape: tuple[int, ...] | None = None
     ) -> Session:
         """Makes a session from the bytes of `Session.export`."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidArgument(
+                f"data is a {type(data).__name__}; it must be the bytes of an export, such as "
+                "Path(file).read_bytes()"
+            )
         first = lifecycle_pb2.ImportSessionRequest(
             session_id=session_id, request_id=uuid.uuid4().hex
         )
@@ -164,12 +155,9 @@ class Client:
             yield first
             for begin in range(0, len(data), _chunks.CHUNK_BYTES):
                 piece = data[begin : begin + _chunks.CHUNK_BYTES]
-                yield lifecycle_pb2.ImportSessionRequest(data=piece)
+                yield lifecycle_pb2.ImportSessionRequest(data=bytes(piece))
 
-        call = self._connection.stub.ImportSession
-        reply = self._connection.retry(
-            lambda: call(messages(), metadata=self._connection.metadata(session_id))
-        )
+        reply = self._connection.upload("ImportSession", messages, session_id)
         return Session(self._connection, reply.session, shape)
 
     def get(self, session_id: str) -> session_pb2.Session:

@@ -3,16 +3,24 @@
 import logging
 import os
 import re
+import ssl
 import time
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 
-from gradus._errors import FailedPrecondition, GradusError, InvalidArgument, Unavailable, from_rpc
+from gradus._errors import (
+    FailedPrecondition,
+    GradusError,
+    InvalidArgument,
+    ResourceExhausted,
+    Unavailable,
+    from_rpc,
+)
 from gradus.v1 import server_info_pb2, service_pb2_grpc
 
 T = TypeVar("T")
@@ -25,11 +33,25 @@ _CHANNEL_OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # Keepalive pings notice a server that has frozen or vanished.
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+
+# Keepalive pings notice a server that has frozen or vanished. The last of these is how long an attempt
+# to connect may take.
+_PING_OPTIONS = [
+    "grpc.keepalive_time_ms",
+    "grpc.keepalive_timeout_ms",
+    "grpc.http2.ping_timeout_ms",
+    "grpc.min_reconnect_backoff_ms",
+]
+
+
+def _system_authorities() -> bytes | None:
+    """grpcio would trust only the authorities that it was shipped with."""
+    path = (
+        os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
+    )
+    return Path(path).read_bytes() if path else None
 
 
 @dataclass
@@ -52,17 +74,20 @@ class ChannelSettings:
     def __repr__(self) -> str:
         return str(self.address)  # The token must not show in a traceback or a log.
 
-    def open(self) -> grpc.Channel:
+    def open(self, ping_seconds: float) -> grpc.Channel:
         target = str(self.address).removeprefix("tls://")
         local = re.fullmatch(r"unix:.*|(127(\.\d+){3}|localhost|\[::1\]):\d+", target)
         options = _CHANNEL_OPTIONS + ([("grpc.enable_http_proxy", 0)] if local else [])
+        options += [(name, int(1000 * ping_seconds)) for name in _PING_OPTIONS]
         if bool(self.client_cert) != bool(self.client_key):
             raise InvalidArgument("a client certificate and its key go together")
         if self.tls_ca or self.client_cert or target != self.address:
             paths = self.tls_ca, self.client_key, self.client_cert
             authority, key, chain = (Path(path).read_bytes() if path else None for path in paths)
             return grpc.secure_channel(
-                target, grpc.ssl_channel_credentials(authority, key, chain), options
+                target,
+                grpc.ssl_channel_credentials(authority or _system_authorities(), key, chain),
+                options,
             )
         if self.token and not local and not self.insecure:
             raise InvalidArgument(
@@ -76,8 +101,9 @@ def _is_transient(error: GradusError) -> bool:
     # When a server dies behind a proxy, the call ends with one of these, and no reason.
     codes = grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN
     was_cut = error.code in codes and not error.reason
-    # CANCELLED with a reason means that a proxy's reset overtook the server's real status, and a
-    # retry will bring that status.
+    # A server whose buffers are full cuts a call, and gives no reason either.
+    if isinstance(error, ResourceExhausted) and not error.reason:
+        return "larger than max" not in str(error)
     return was_cut or error.code == grpc.StatusCode.CANCELLED or isinstance(error, Unavailable)
 
 
@@ -88,11 +114,14 @@ class Connection:
         self, settings: ChannelSettings, connect_timeout: float, retry_timeout: float
     ) -> None:
         self.address = settings.address
-        self.channel = settings.open()
+        # A frozen server is noticed after two of these, which is well within the caller's patience.
+        self._ping_seconds = min(max(retry_timeout / 3, 1), 25)
+        self.channel = settings.open(self._ping_seconds)
         stubs: Any = service_pb2_grpc
         self.stub = stubs.OptimizerServiceStub(self.channel)
         self.analysis = stubs.AnalysisServiceStub(self.channel)
-        # Its requests are bytes that `_step_stream` has encoded, and its replies are decoded there.
+        # These two take bytes that `_step_calls` has encoded, and their replies are decoded there.
+        self.step: Any = self.channel.unary_unary("/gradus.v1.OptimizerService/Step")
         self.stream_steps: Any = self.channel.stream_stream(
             "/gradus.v1.OptimizerService/StreamSteps"
         )
@@ -122,6 +151,7 @@ class Connection:
         while True:
             if self._closed:
                 raise Unavailable("the client has been closed")
+            began = time.monotonic()
             try:
                 result = attempt()
             except grpc.RpcError as failure:
@@ -137,7 +167,7 @@ class Connection:
             if not error.reason:
                 error = Unavailable(f"no Gradus server answers at {self.address} ({error})")
 
-            first_failure = first_failure or time.monotonic()
+            first_failure = self._start_of_outage(first_failure, began, error)
             waited = time.monotonic() - first_failure
             limit = self._retry_timeout if self._answered else self._connect_timeout
             if waited >= (limit if timeout is None else timeout):
@@ -148,7 +178,40 @@ class Connection:
             time.sleep(pause)
             pause = min(2 * pause + 0.01, 0.5)
 
-    def unary(self, method: str, request: object, session_id: str = "") -> Any:
+    def _start_of_outage(self, earlier: float | None, began: float, error: GradusError) -> float:
+        """When the server went away, given that an attempt which began at `began` has just failed."""
+        now, detection = time.monotonic(), 2 * self._ping_seconds
+        # A call that outlasts the pings had a live server, so any earlier outage was over.
+        if earlier is not None and (error.reason or now - began <= 1.25 * detection):
+            return earlier
+        was_frozen = "keepalive" in str(error) or "ping timeout" in str(error)
+        return max(began, now - detection) if was_frozen else now
+
+    def upload(
+        self, method: str, messages: Callable[[], Iterator[Any]], session_id: str | None
+    ) -> Any:
+        """Makes a call that takes a stream. `messages` gives its messages afresh for each attempt."""
+        faults: list[Exception] = []
+
+        def guarded() -> Iterator[Any]:
+            try:
+                yield from messages()
+            except Exception as fault:
+                faults.append(fault)
+                raise
+
+        def attempt() -> Any:
+            try:
+                return getattr(self.stub, method)(guarded(), metadata=self.metadata(session_id))
+            except grpc.RpcError:
+                # gRPC reports a fault of ours as it does a broken connection.
+                if faults:
+                    raise faults[0] from None
+                raise
+
+        return self.retry(attempt)
+
+    def unary(self, method: str, request: object, session_id: str | None = None) -> Any:
         call = getattr(self.stub, method)
         return self.retry(lambda: call(request, metadata=self.metadata(session_id)))
 

@@ -1,6 +1,6 @@
 """The server's statuses as exceptions."""
 
-from typing import cast
+from typing import Any, cast
 
 import grpc
 
@@ -74,7 +74,7 @@ class NoQuorum(GradusError, TimeoutError):
 
 
 class Unauthenticated(GradusError):
-    """The server wants a token, or does not know this one."""
+    """The server wants a token, does not know this one, or does not admit this user."""
 
     code = grpc.StatusCode.UNAUTHENTICATED
 
@@ -85,6 +85,7 @@ class Unavailable(GradusError, ConnectionError):
     code = grpc.StatusCode.UNAVAILABLE
 
 
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
 _BY_CODE = {kind.code: kind for kind in GradusError.__subclasses__()}
 
 
@@ -97,11 +98,15 @@ def _make(code: grpc.StatusCode, message: str, reason: str, expected_step: int) 
 
 def from_rpc(failure: grpc.RpcError) -> GradusError:
     call = cast(grpc.Call, failure)
-    trailers = dict(cast("list[tuple[str, str]]", call.trailing_metadata() or []))
+    trailers = dict(cast("list[tuple[str, Any]]", call.trailing_metadata() or []))
+    code, message = call.code(), call.details()
+    # A proxy replaces the status of a call that is refused while its client is still sending.
+    if "gradus-code" in trailers:
+        code = _CODES[int(trailers["gradus-code"])]
+        message = trailers["gradus-message-bin"].decode(errors="replace")
     expected_step = int(trailers.get("gradus-expected-step", 0))
-    return _make(call.code(), call.details(), trailers.get("gradus-reason", ""), expected_step)
+    return _make(code, message, trailers.get("gradus-reason", ""), expected_step)
 
 
 def from_batch(error: step_pb2.BatchStepResponse.Error) -> GradusError:
-    code = next(code for code in grpc.StatusCode if code.value[0] == error.code)
-    return _make(code, error.message, error.reason, error.expected_step)
+    return _make(_CODES[error.code], error.message, error.reason, error.expected_step)

@@ -180,7 +180,8 @@ def minimize(
         settings = _settings(options, named=named, element_wise=info.element_wise)
         settings |= _bound_settings(bounds, start.shape)
         session = client.create(start, method, session_id=session_id, resume=named, **settings)
-        cleanup.callback(Session.close if named else _session.discard, session)
+        if not named:
+            cleanup.callback(_session.discard, session)
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradus import _progress, _spec
+from gradus import _progress, _spec, _uploads
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import GradusError, NotFound
@@ -73,35 +73,37 @@ class Session(Stepper):
 
     def describe(self) -> session_pb2.Session:
         """The server's description, with the settings in force."""
-        request = lifecycle_pb2.GetSessionRequest(session_id=self.id)
+        request = lifecycle_pb2.GetSessionRequest(session_id=self.id, session_uid=self.uid)
         session: session_pb2.Session = self._unary("GetSession", request).session
         return session
 
     def update(self, **settings: Any) -> None:
         """Changes settings, as named in `Client.create`. None returns one to its default."""
-        spec, paths = _spec.build(self.method, settings, self.shape)
+        spec, bounds, paths = _spec.build(self.method, settings, self.shape)
         request = lifecycle_pb2.UpdateSessionRequest(
             session_id=self.id, session_uid=self.uid, spec=spec, update_mask={"paths": paths}
         )
-        self._unary("UpdateSession", request)
+        _uploads.send(self._connection, "UpdateSession", request, bounds)
         if not self.running:  # Otherwise the pending query stands.
             self.refresh()
 
     def fork(self, session_id: str | None = None, **settings: Any) -> "Session":
         """A copy under a new id, with `settings` as in `update`."""
-        spec, paths = _spec.build(self.method, settings, self.shape)
+        spec, bounds, paths = _spec.build(self.method, settings, self.shape)
         request = lifecycle_pb2.ForkSessionRequest(
             session_id=self.id,
+            session_uid=self.uid,
             new_session_id=session_id,
             spec=spec,
             update_mask={"paths": paths},
             request_id=uuid.uuid4().hex,
         )
-        return Session(self._connection, self._unary("ForkSession", request).session, self.shape)
+        copy = _uploads.send(self._connection, "ForkSession", request, bounds)
+        return Session(self._connection, copy, self.shape)
 
     def export(self) -> bytes:
         """The whole session, for `Client.import_session`."""
-        request = lifecycle_pb2.ExportSessionRequest(session_id=self.id)
+        request = lifecycle_pb2.ExportSessionRequest(session_id=self.id, session_uid=self.uid)
         call = self._connection.stub.ExportSession
         return self._connection.retry(
             lambda: b"".join(
@@ -112,7 +114,7 @@ class Session(Stepper):
     def history(self, after_step: int = 0, *, follow: bool = False) -> Iterator[Progress]:
         """The progress after each step, with older ones thinned. `follow` waits for new ones."""
         request = step_pb2.ReadHistoryRequest(
-            session_id=self.id, after_step=after_step, follow=follow
+            session_id=self.id, session_uid=self.uid, after_step=after_step, follow=follow
         )
         call: Any = None
 
@@ -126,13 +128,17 @@ class Session(Stepper):
             call = stream
             return batch
 
-        while batch := self._connection.retry(next_batch):
-            request.after_step = batch.entries[-1].steps
-            yield from map(_progress.from_message, batch.entries)
+        try:
+            while batch := self._connection.retry(next_batch):
+                request.after_step = batch.entries[-1].steps
+                yield from map(_progress.from_message, batch.entries)
+        finally:
+            if call is not None:
+                call.cancel()
 
     def diagnose(self, *, apply: bool = False) -> analysis_pb2.DiagnoseSessionResponse:
         """Why the run is slow, and what to set instead. `apply` sets it, if there is a suggestion."""
-        request = analysis_pb2.DiagnoseSessionRequest(session_id=self.id)
+        request = analysis_pb2.DiagnoseSessionRequest(session_id=self.id, session_uid=self.uid)
         found: analysis_pb2.DiagnoseSessionResponse = self._unary("DiagnoseSession", request)
         if apply and found.HasField("suggestion"):
             table = self._connection.method_info(self.method).hyperparameters
@@ -142,7 +148,6 @@ class Session(Stepper):
 
     def delete(self, *, timeout: float | None = None) -> None:
         """Removes the session from the server for good."""
-        self.close()
         delete(self._connection, self.id, self.uid, timeout)
 
     def _unary(self, method: str, request: object) -> Any:

@@ -105,9 +105,7 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _field_value(name: str, setting: Setting, value: Any, shape: tuple[int, ...]) -> Any:
-    if setting.message_type == _VECTOR:
-        return {"values": per_parameter(value, name, shape).tolist()}
+def _field_value(name: str, setting: Setting, value: Any) -> Any:
     if setting.message_type == _DURATION:
         duration = Duration()
         duration.FromTimedelta(
@@ -119,19 +117,27 @@ def _field_value(name: str, setting: Setting, value: Any, shape: tuple[int, ...]
     return _plain(value)
 
 
-def build(
-    method: str, settings: Mapping[str, Any], shape: tuple[int, ...]
-) -> tuple[session_pb2.SessionSpec, list[str]]:
-    """The spec, and the path in it of each setting. One that is None is left unset."""
+class Built(NamedTuple):
+    spec: session_pb2.SessionSpec  # It has no bounds, since they may be too large for one message.
+    bounds: dict[str, Array]
+    paths: list[str]  # The path in a spec of each setting that was named.
+
+
+def build(method: str, settings: Mapping[str, Any], shape: tuple[int, ...]) -> Built:
+    """A setting that is None is left unset."""
     known = {name: Setting(f"method.{method}.{name}") for name in hyperparameter_names(method)}
     known |= {name: setting for name, setting in SETTINGS.items() if name not in known}
     spec = session_pb2.SessionSpec()
     getattr(spec.method, method).SetInParent()
+    bounds = {}
     for name, value in settings.items():
         if name not in known:
             raise InvalidArgument(f"{method} has no setting {name!r}; it has: {', '.join(known)}")
+        if known[name].message_type == _VECTOR and value is not None:
+            bounds[name] = per_parameter(value, name, shape)
+            continue
         try:
-            nested = None if value is None else _field_value(name, known[name], value, shape)
+            nested = None if value is None else _field_value(name, known[name], value)
             if nested is None:
                 continue
             for key in reversed(known[name].path.split(".")):
@@ -144,4 +150,4 @@ def build(
                 "workers are either asynchronous or in rounds; these settings mix the two"
             )
         spec.MergeFrom(part)
-    return spec, [known[name].path for name in settings]
+    return Built(spec, bounds, [known[name].path for name in settings])

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _progress, _spec
+from gradus import _chunks, _progress, _spec, _step_calls
 from gradus._chunks import Array
 from gradus._connection import Connection
-from gradus._errors import Aborted, FailedPrecondition, InvalidArgument
+from gradus._errors import Aborted, FailedPrecondition, InvalidArgument, OutOfRange
 from gradus._progress import Progress
-from gradus._step_stream import StepStream
 from gradus.v1 import session_pb2, step_pb2, vector_pb2
 
 Want = Literal["gradient", "value_and_gradient", "product"]
@@ -34,10 +33,17 @@ def _row_list(rows: ArrayLike | None) -> list[int] | None:
     return [int(row) for row in array.ravel().tolist()]
 
 
+def _reply_rows(request: step_pb2.StepRequest) -> list[int] | None:
+    if request.HasField("next_rows"):
+        return list(request.next_rows.indices)
+    return list(request.rows.indices) if request.HasField("rows") else None
+
+
 class Stepper:
-    """The base of `Session`. It holds the pending query, and the stream that steps go over."""
+    """The base of `Session`. It holds the pending query."""
 
     progress: Progress
+    _point: Array | None
     want: Want | None  # What the pending query asks for.
 
     def __init__(
@@ -53,8 +59,9 @@ class Stepper:
         self.method = _spec.method_name(description.spec)
         self.worker = worker
         wide = description.spec.data_type == vector_pb2.DATA_TYPE_FLOAT64
-        # This is the type of the points, which may be narrower than that of the state.
-        self.dtype = np.dtype(wire_dtype if wire_dtype is not None else "f8" if wide else "f4")
+        self._state_dtype: np.dtype[Any] = np.dtype("f8" if wide else "f4")
+        # This is the type of the queries, which may be narrower than that of the state.
+        self.dtype = self._state_dtype if wire_dtype is None else np.dtype(wire_dtype)
         self.size = description.dimension
         self.row_size = description.spec.row_size
         natural = (self.size // self.row_size, self.row_size) if self.row_size else (self.size,)
@@ -63,7 +70,6 @@ class Stepper:
             raise InvalidArgument(f"shape is {shape}, but the session has {self.size} parameters")
         self._casts_gradients = wire_dtype is not None
         self._connection = connection
-        self._stream: StepStream | None = None
         self._sequence = 0  # It stays 0 unless this is an asynchronous worker.
         self.refresh()
 
@@ -82,11 +88,12 @@ class Stepper:
         It costs a call only for rows that the last reply did not bring.
         """
         wanted = _row_list(rows)
-        if self.running and wanted != self._rows:
-            self._fetch_query(wanted)
-        if not self.running:
+        point = self._point if wanted == self._rows else None
+        if self.running and point is None:
+            point = self._fetch_query(wanted)
+        if not self.running or point is None:
             raise FailedPrecondition(f"the session has stopped: {self.progress.stop_reason}")
-        return self._shaped(self._point, wanted)
+        return self._shaped(point, wanted)
 
     def tell(
         self,
@@ -97,37 +104,38 @@ class Stepper:
         weight: float | None = None,
         rows: ArrayLike | None = None,
         next_rows: ArrayLike | None = None,
+        wait: bool = True,
     ) -> Progress:
         """Answers the pending query. After a refusal, the same query is still pending.
 
         `learning_rate` is for this step: one, or one for each group. `weight` is the worker's in its
         round. With `rows`, the gradient has only those, and the reply has `next_rows` or the same.
-        A worker that others have left behind gets Aborted, and can then ask again at once.
+        A worker that others have left behind gets Aborted, and can then ask again at once. Without
+        `wait`, it leaves its contribution with the round, durably, and does not wait for the others.
         """
-        return self._step(
-            *self._build_step(gradient, value, learning_rate, weight, rows, next_rows)
-        )
+        request, array = self._build_step(gradient, value, learning_rate, weight, rows, next_rows)
+        request.no_wait = not wait
+        return self._step(request, array)
 
     def tell_failed(self) -> Progress:
         """Says that the objective is undefined at this trial point, so the search steps back."""
         return self._step(self._request(failed=True), np.empty(0, self.dtype))
 
     def solution(self, rows: ArrayLike | None = None) -> Array:
-        """The answer so far: the iterate, not a look-ahead or a trial."""
+        """The answer so far: the iterate, not a look-ahead or a trial. It has the state's type."""
         wanted = _row_list(rows)
-        return self._shaped(self._read(step_pb2.POINT_KIND_SOLUTION, self.dtype, wanted)[1], wanted)
+        return self._shaped(
+            self._read(step_pb2.POINT_KIND_SOLUTION, self._state_dtype, wanted)[1], wanted
+        )
 
     def refresh(self) -> None:
         """Catches up with steps and updates that were made elsewhere."""
-        self._fetch_query(
-            [] if self.row_size else None
-        )  # A table may be far too large to read unasked.
+        # A table may be far too large to read unasked.
+        self._fetch_query([] if self.row_size else None)
 
     def close(self) -> None:
-        """Ends the stream of steps. The session stays on the server, and a step reopens it."""
-        if self._stream is not None:
-            self._stream.close()
-            self._stream = None
+        """Frees this handle's copy of the query. The session stays, and `ask` fetches it again."""
+        self._point = None
 
     def _shaped(self, flat: Array, rows: list[int] | None) -> Array:
         return flat.reshape(self.shape if rows is None else (len(rows), self.row_size))
@@ -135,10 +143,19 @@ class Stepper:
     def _size_of(self, rows: list[int] | None) -> int:
         return self.size if rows is None else len(rows) * self.row_size
 
-    def _fetch_query(self, rows: list[int] | None) -> None:
-        first, point = self._read(step_pb2.POINT_KIND_NEXT, self.dtype, rows)
+    def _fetch_query(self, rows: list[int] | None) -> Array:
+        try:
+            first, point = self._read(step_pb2.POINT_KIND_NEXT, self.dtype, rows)
+        except OutOfRange:
+            self._widen()
+            first, point = self._read(step_pb2.POINT_KIND_NEXT, self.dtype, rows)
         self._set_query(first.progress, first.want, point, rows)
         self._sequence = first.next_sequence
+        return point
+
+    def _widen(self) -> None:
+        """Gives up a wire type that cannot hold this session's points."""
+        self.dtype, self._casts_gradients = self._state_dtype, False
 
     def _set_query(
         self, progress: session_pb2.Progress, want: int, point: Array, rows: list[int] | None
@@ -206,7 +223,7 @@ class Stepper:
         for field, named in (("rows", rows), ("next_rows", next_rows)):
             if named is not None:
                 getattr(request, field).MergeFrom(step_pb2.Rows(indices=_row_list(named)))
-        return request, array.astype(self.dtype, copy=False) if self._casts_gradients else array
+        return request, _chunks.narrowed(array, self.dtype) if self._casts_gradients else array
 
     def _accept_reply(
         self,
@@ -214,8 +231,7 @@ class Stepper:
         reply: step_pb2.StepResponse,
         raws: Iterator[bytes | memoryview],
     ) -> None:
-        field = next((name for name in ("next_rows", "rows") if request.HasField(name)), None)
-        rows = None if field is None else list(getattr(request, field).indices)
+        rows = _reply_rows(request)
         self._set_query(
             reply.progress,
             reply.next.want,
@@ -223,33 +239,24 @@ class Stepper:
             rows,
         )
         self._sequence += self._sequence > 0
+        if self.running and not reply.next.HasField("point"):
+            self._widen()
+            self.close()
 
     def _step(self, request: step_pb2.StepRequest, gradient: Array) -> Progress:
+        reply_bytes = self._size_of(_reply_rows(request)) * self.dtype.itemsize
+
         def attempt() -> None:
-            stream = self._stream = self._stream or StepStream(self._connection, self.id)
-
-            def raws(
-                message: step_pb2.StepResponse, raw: bytes | memoryview
-            ) -> Iterator[bytes | memoryview]:
-                yield raw
-                while message.next.point.more:
-                    message, raw = stream.receive()
-                    yield raw
-
-            try:
-                stream.send(request, gradient)
-                reply, raw = stream.receive()
-                self._accept_reply(request, reply, raws(reply, raw))
-            except BaseException:
-                # This covers Ctrl-C too. The stream is closed so that a late reply is not taken
-                # for that of the next step.
-                self.close()
-                raise
+            with _step_calls.step(self._connection, request, gradient, reply_bytes) as answer:
+                self._accept_reply(request, *answer)
 
         try:
             self._connection.retry(attempt)
-        except Aborted:
-            if self.worker is not None:
-                self.refresh()
-            raise
+        except (Aborted, FailedPrecondition) as refusal:
+            if self.worker is None or refusal.reason == "OTHER_SESSION":
+                raise
+            # Other workers have gone ahead. If they have finished, so has this one.
+            self.refresh()
+            if self.running:
+                raise
         return self.progress

@@ -1,14 +1,14 @@
-"""An open StreamSteps call, and the encoding of its messages.
+"""The call of one step, and the encoding of its messages.
+
+Each step is a call of its own, so a session holds nothing on the server between steps.
 
 The vectors are encoded here and not by protobuf, which would copy them three times each way. The
 bytes on the wire are those of the ordinary messages.
 """
 
+import contextlib
 import itertools
-import queue
-import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from gradus import _chunks
 from gradus._chunks import Array
@@ -84,24 +84,21 @@ def _decode(data: bytes) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
     return step_pb2.StepResponse.FromString(others), payload
 
 
-def _cancel(call: Any, outbox: "queue.SimpleQueue[Any]") -> None:
-    call.cancel()
-    outbox.put(None)
-
-
-class StepStream:
-    """One StreamSteps call. It ends when it is closed or garbage-collected."""
-
-    def __init__(self, connection: Connection, session_id: str) -> None:
-        self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
-        requests = itertools.chain.from_iterable(iter(self._outbox.get, None))
-        self._call = connection.stream_steps(requests, metadata=connection.metadata(session_id))
-        self.close = weakref.finalize(self, _cancel, self._call, self._outbox)
-
-    def send(self, request: step_pb2.StepRequest, gradient: Array) -> None:
-        """Queues a step. gRPC's own thread encodes each chunk just before it sends it."""
-        self._outbox.put(_encode(request, gradient))
-
-    def receive(self) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
-        """Waits for the next message, and gives it with the `raw` of its point."""
-        return _decode(next(self._call))
+@contextlib.contextmanager
+def step(
+    connection: Connection, request: step_pb2.StepRequest, gradient: Array, reply_bytes: int
+) -> Iterator[tuple[step_pb2.StepResponse, Iterator[bytes | memoryview]]]:
+    """Makes one attempt at a step, and gives the reply and the chunks of its point."""
+    metadata = connection.metadata(request.session_id)
+    messages = _encode(request, gradient)
+    if max(gradient.nbytes, reply_bytes) <= _chunks.CHUNK_BYTES:
+        reply, raw = _decode(connection.step(next(messages), metadata=metadata))
+        yield reply, iter([raw])
+        return
+    # gRPC's own thread encodes each chunk just before it sends it.
+    call = connection.stream_steps(messages, metadata=metadata)
+    try:
+        reply, raw = _decode(next(call))
+        yield reply, itertools.chain([raw], (_decode(later)[1] for later in call))
+    finally:
+        call.cancel()

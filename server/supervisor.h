@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "gradus/server/session/session_table.h"
+
+namespace gradus::server {
+
+// Checks the store and tidies up, once a second. It has a thread of its own, so that a store which
+// hangs holds up neither the reports of health nor a stop.
+class Supervisor {
+ public:
+  Supervisor(store::Store& store, session::SessionTable& sessions)
+      : store_(store), sessions_(sessions) {}
+
+  // These give what the latest check found. Any thread may call.
+  absl::Status health() const;
+  uint64_t session_count() const { return session_count_; }
+
+ private:
+  void Run(const std::stop_token& stop);
+  void CheckAndTidy();
+
+  store::Store& store_;
+  session::SessionTable& sessions_;
+  mutable std::mutex mutex_;
+  absl::Status health_;
+  std::optional<std::chrono::steady_clock::time_point> check_began_;
+  std::atomic<uint64_t> session_count_ = 0;
+  std::string tidying_fault_;
+  std::jthread thread_{[this](const std::stop_token& stop) { Run(stop); }};
+};
+
+}  // namespace gradus::server
