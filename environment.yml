@@ -44,3 +44,4 @@ dependencies:
   - postgresql
   - python=3.13
   - rapidcheck
+  - strace

@@ -31,8 +31,12 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path) {
 }
 
 absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
+  // gRPC has room for the largest message that can be accepted, and for a few chunks of many.
+  const size_t transfer_bytes = flags.limits.transfer_bytes;
+  const size_t buffer_bytes =
+      std::max(transfer_bytes / 4, std::min(transfer_bytes, flags.limits.max_message_bytes));
   rpc::Server::Options options{.max_message_bytes = flags.limits.max_message_bytes,
-                               .buffer_bytes = flags.limits.transfer_bytes,
+                               .buffer_bytes = buffer_bytes,
                                .most_threads = std::clamp<size_t>(AvailableCores(), 1, 8)};
   GRADUS_ASSIGN_OR_RETURN(options.certificate, ReadSecret(flags.tls_cert));
   GRADUS_ASSIGN_OR_RETURN(options.key, ReadSecret(flags.tls_key));

@@ -98,6 +98,8 @@ void TuneProcess() {
   // malloc hands each back to the kernel, and the next step pays a page fault for every 4 KiB.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // Each arena may keep that much, and by default there are eight for each core.
+  mallopt(M_ARENA_MAX, AvailableCores() + 1);
   // Debian builds Abseil with a deadlock detector that follows each of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Each client is a socket, and the usual soft limit is 1,024.

@@ -18,14 +18,15 @@ void Supervisor::Run(const std::stop_token& stop) {
   std::condition_variable_any never;
   for (std::unique_lock lock(unshared); !stop.stop_requested();) {
     try {
-      CheckAndTidy();
+      Check();
+      if (!stop.stop_requested()) Tidy();
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next turn tries again.
     }
     never.wait_for(lock, stop, std::chrono::seconds(1), [] { return false; });
   }
 }
 
-void Supervisor::CheckAndTidy() {
+void Supervisor::Check() {
   std::unique_lock lock(mutex_);
   check_began_ = std::chrono::steady_clock::now();
   lock.unlock();
@@ -33,11 +34,12 @@ void Supervisor::CheckAndTidy() {
   lock.lock();
   health_ = health;
   check_began_.reset();
-  lock.unlock();
+}
 
-  // Tidying frees disk, so it goes on when the store is full.
+// It frees memory and disk, so it goes on when the store is unhealthy.
+void Supervisor::Tidy() {
   const std::string fault = core::Message(sessions_.Tidy());
-  if (std::exchange(tidying_fault_, fault) != fault && !fault.empty() && health.ok())
+  if (std::exchange(tidying_fault_, fault) != fault && !fault.empty() && health().ok())
     spdlog::warn("cannot tidy the store: {}", fault);
   session_count_ = sessions_.Count().value_or(session_count_);
   malloc_trim(0);

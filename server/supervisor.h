@@ -23,7 +23,8 @@ class Supervisor {
 
  private:
   void Run(const std::stop_token& stop);
-  void CheckAndTidy();
+  void Check();
+  void Tidy();
 
   store::Store& store_;
   session::SessionTable& sessions_;

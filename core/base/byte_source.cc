@@ -26,6 +26,27 @@ ByteSource FromString(std::string bytes) {
   return FromPieces([bytes = std::move(bytes)]() mutable { return std::exchange(bytes, ""); });
 }
 
+void ByteQueue::Add(std::string_view bytes) {
+  // malloc maps a block of this size by itself, so it takes memory only as it is filled, and goes
+  // back to the system as soon as it has been read. The first block is only as large as it must be.
+  constexpr size_t kBlockBytes = size_t{16} << 20;
+  if (bytes.empty()) return;
+  if (blocks_.empty() || blocks_.back().size() + bytes.size() > kBlockBytes) {
+    blocks_.emplace_back();
+    if (blocks_.size() > 1) blocks_.back().reserve(kBlockBytes);
+  }
+  blocks_.back() += bytes;
+}
+
+ByteSource ByteQueue::Source() {
+  return FromPieces([this]() -> absl::StatusOr<std::string> {
+    if (blocks_.empty()) return "";
+    std::string block = std::move(blocks_.front());
+    blocks_.pop_front();
+    return block;
+  });
+}
+
 bool Pieces::Next(std::string& out) {
   out.clear();
   while (!parts_.empty() && out.size() < size_) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <span>
 #include <string>
@@ -17,6 +18,18 @@ using ByteSource = std::function<absl::StatusOr<size_t>(std::span<char>)>;
 // The bytes of the pieces that `next_piece` gives in turn. An empty piece ends the input.
 ByteSource FromPieces(std::function<absl::StatusOr<std::string>()> next_piece);
 ByteSource FromString(std::string bytes);
+
+// Gathers bytes whose total is not known in advance. None is moved as more come, and the memory is
+// given back as they are read.
+class ByteQueue {
+ public:
+  void Add(std::string_view bytes);
+  // The queue must outlive the source.
+  ByteSource Source();
+
+ private:
+  std::deque<std::string> blocks_;
+};
 
 // Cuts the bytes of `parts`, which must outlive this, into pieces of one size.
 class Pieces {

@@ -89,8 +89,8 @@ void Server::CutOverdueCalls() {
 
 // gRPC counts its own memory for calls and connections against the same limit.
 void Server::SetBufferLimit(int64_t open_calls) {
-  constexpr size_t kBytesPerCall = size_t{128} << 10;
-  constexpr size_t kLeastBytes = size_t{32} << 20;
+  constexpr size_t kBytesPerCall = size_t{64} << 10;
+  constexpr size_t kLeastBytes = size_t{24} << 20;
   quota_->Resize(kLeastBytes + options_.buffer_bytes + kBytesPerCall * open_calls);
 }
 

@@ -62,9 +62,10 @@ async::Task<absl::StatusOr<bool>> Stream::Receive(const google::protobuf::Descri
   StopClock();
   const size_t size = incoming_.Length();
   if (received && size > max_message_bytes_) {
-    co_return core::Error(core::kOverLimit,
-                          "a message has {} bytes; the server's limit is {} (--max-message)", size,
-                          max_message_bytes_);
+    co_return core::Error(
+        core::kOverLimit,
+        "a message has {} bytes, which is larger than max-message allows; the server's limit is {}",
+        size, max_message_bytes_);
   }
   if (!received || size <= kSmallTransfer) co_return received;
   if (!memory_)

@@ -23,13 +23,6 @@ absl::StatusOr<Handle> FindPlace(SessionTable& table, const NewSession& name) {
   return table.Find({name.tenant, fmt::format("s-{:016x}", number)});
 }
 
-absl::Status CheckDimension(const Limits& limits, size_t dimension) {
-  if (dimension <= limits.max_dimension) return absl::OkStatus();
-  return core::Error(core::kOverLimit,
-                     "dimension is {}; the server's limit is {} (--max-dimension)", dimension,
-                     limits.max_dimension);
-}
-
 // A table's rounds are not checked, since their size depends on the rows that the workers name.
 absl::Status CheckRoundFits(const Limits& limits, const core::Spec& spec, const Policy& policy,
                             size_t dimension) {
@@ -99,6 +92,13 @@ absl::Status CheckResumable(const SessionState& existing, const Creation& creati
 }
 
 }  // namespace
+
+absl::Status CheckDimension(const Limits& limits, size_t dimension) {
+  if (dimension <= limits.max_dimension) return absl::OkStatus();
+  return core::Error(core::kOverLimit,
+                     "dimension is {}; the server's limit is {} (--max-dimension)", dimension,
+                     limits.max_dimension);
+}
 
 Created Create(SessionTable& table, const Creation& creation) {
   const Settings& settings = creation.settings;

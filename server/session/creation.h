@@ -20,6 +20,8 @@ struct Creation {
   bool resume = false;
 };
 
+absl::Status CheckDimension(const Limits& limits, size_t dimension);
+
 using Created = async::Task<absl::StatusOr<SessionTable::Handle>>;
 
 Created Create(SessionTable& table, const Creation& creation);

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Endpoint, free_port, wait_until
+from harness import ROOT, Endpoint, clean_environment, free_port, wait_until
 
 pytestmark = pytest.mark.containers
 
@@ -117,7 +117,14 @@ def test_image_trains_stops_cleanly_and_finds_its_sessions_again(container, tmp_
 
 
 @pytest.mark.parametrize("name", ["compose.yaml", "compose.replicas.yaml"])
-def test_compose_file_is_valid_and_publishes_on_loopback_only(name):
+def test_compose_file_is_valid_needs_a_token_and_publishes_on_loopback_only(name):
+    bare = subprocess.run(
+        ["docker-compose", "-f", ROOT / "docker" / name, "config"],
+        env=clean_environment(POSTGRES_PASSWORD="x"),
+        capture_output=True,
+        text=True,
+    )
+    assert "set GRADUS_TOKEN" in bare.stderr
     text = run(
         "docker-compose",
         "-f",
@@ -125,8 +132,12 @@ def test_compose_file_is_valid_and_publishes_on_loopback_only(name):
         "config",
         "--format",
         "json",
-        env=os.environ | {"POSTGRES_PASSWORD": "x"},
+        env=clean_environment(POSTGRES_PASSWORD="x", GRADUS_TOKEN="secret"),
     )
+    servers = [
+        each for each in json.loads(text)["services"].values() if each["image"] == "gradus:local"
+    ]
+    assert {each["environment"]["GRADUS_TOKENS"] for each in servers} == {"secret"}
     ports = [
         port
         for service in json.loads(text)["services"].values()
@@ -190,6 +201,17 @@ def test_chart_passes_a_server_side_dry_run(kubectl, values, kind):
         *kubectl, "apply", "--dry-run=server", "--validate=strict", "-f", "-", input=manifests
     )
     assert set(re.findall(r"^\w+", applied, re.M)) == {kind, "service", "poddisruptionbudget"}
+
+
+def test_chart_writes_large_numbers_in_full(tmp_path):
+    (tmp_path / "values.yaml").write_text(
+        "env: {GRADUS_MAX_SESSIONS: 5000000, GRADUS_MEMORY: 2GiB}"
+    )
+    manifests = run(
+        "helm", "template", "docker/chart", "--set", "insecure=true", "-f", tmp_path / "values.yaml"
+    )
+    assert '{name: "GRADUS_MAX_SESSIONS", value: "5000000"}' in manifests
+    assert '{name: "GRADUS_MEMORY", value: "2GiB"}' in manifests
 
 
 def test_chart_is_not_insecure_by_default():

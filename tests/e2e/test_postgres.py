@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from cluster import Postgres, Proxy
-from harness import BUILD, CLI, SERVER, Server, clean_environment, wait_until
+from harness import BUILD, SERVER, Server, clean_environment, wait_until
 from proxy import breaking_proxy
 
 import gradus
@@ -51,17 +51,12 @@ def clients(replicas):
     return [gradus.Client(replica.address) for replica in replicas]
 
 
-def healthy(server):
-    return (
-        subprocess.run([CLI, "--server", server.address, "health"], capture_output=True).returncode
-        == 0
-    )
-
-
-def test_store_suite_passes(database):
+def test_store_suite_and_model_pass(database):
     environment = clean_environment(GRADUS_TEST_POSTGRES=database.url)
     subprocess.run(
-        [BUILD / "bin/server_tests", "--gtest_filter=EveryStore.*"], env=environment, check=True
+        [BUILD / "bin/server_tests", "--gtest_filter=EveryStore.*:Model.*"],
+        env=environment,
+        check=True,
     )
     assert database.sql("SELECT version FROM gradus.format") == "2"
 
@@ -100,7 +95,7 @@ def test_two_replicas_racing_for_a_step_have_one_winner(clients, name, pool):
     assert clients[2].open(name).solution()[0] == -total
 
 
-def test_workers_and_batches_work_and_a_split_round_times_out(clients, name, pool):
+def test_workers_and_batches_work_across_replicas(clients, name, pool):
     first = clients[0].create(
         [0],
         "gradient_descent",
@@ -110,10 +105,10 @@ def test_workers_and_batches_work_and_a_split_round_times_out(clients, name, poo
         worker=0,
         round_timeout=0.3,
     )
-    for worker in (first, clients[1].open(name, worker=1)):
-        with pytest.raises(gradus.NoQuorum):
-            worker.tell([1])
-    assert clients[0].open(name, worker=1).tell([1]).steps == 1
+    with pytest.raises(gradus.NoQuorum):
+        first.tell([1])
+    assert clients[1].open(name, worker=1).tell([3]).steps == 1
+    assert first.solution()[0] == -2
 
     for i in range(2):
         clients[0].create(
@@ -159,9 +154,9 @@ def test_database_crash_loses_nothing_and_shows_in_health(database, replicas, cl
     for _ in range(5):
         session.tell([1])
     database.crash()
-    wait_until(lambda: not healthy(replicas[0]))
+    wait_until(lambda: not replicas[0].is_healthy())
     database.start()
-    wait_until(lambda: healthy(replicas[0]))
+    wait_until(lambda: replicas[0].is_healthy())
     assert clients[1].open(session.id).solution()[0] == -5
 
 

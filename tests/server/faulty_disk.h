@@ -79,6 +79,7 @@ class FaultyDisk final : public store::FileSystem {
   const char* sqlite_vfs() const override { return "faulty"; }
 
   absl::StatusOr<std::unique_ptr<store::File>> Create(const Path& path, size_t size) override {
+    const SafeAllocations safe;
     GRADUS_RETURN_IF_ERROR(Check());
     files_[path] = std::make_shared<File>(File{std::string(size, '\0')});
     return std::make_unique<OpenFile>(files_[path]);
@@ -112,6 +113,7 @@ class FaultyDisk final : public store::FileSystem {
     return names;
   }
   absl::Status SyncFolder(const Path& folder) override {
+    const SafeAllocations safe;
     GRADUS_RETURN_IF_ERROR(Check());
     const auto is_inside = [&](const auto& entry) { return entry.first.parent_path() == folder; };
     std::erase_if(synced_names_, is_inside);
@@ -136,6 +138,7 @@ class FaultyDisk final : public store::FileSystem {
     explicit OpenFile(std::shared_ptr<FaultyDisk::File> file) : file_(std::move(file)) {}
 
     absl::Status Write(size_t offset, std::string_view bytes) override {
+      const SafeAllocations safe;
       GRADUS_RETURN_IF_ERROR(current->Check());
       file_->cached.resize(std::max(offset, file_->cached.size()));
       file_->cached.replace(offset, bytes.size(), bytes);
@@ -148,6 +151,7 @@ class FaultyDisk final : public store::FileSystem {
     absl::StatusOr<size_t> Size() override { return file_->cached.size(); }
 
     absl::Status Sync() override {
+      const SafeAllocations safe;
       GRADUS_RETURN_IF_ERROR(current->Check());
       file_->synced = file_->cached;
       return absl::OkStatus();

@@ -215,6 +215,18 @@ TEST(Backup, HasTheSegmentsOfASessionThatIsStepping) {
   }
 }
 
+// The indexes of expiries and of segments hold random bytes, which may look like the name of a
+// session.
+TEST(Backup, HasNoSessionsButThoseOfTheStore) {
+  const TemporaryFolder folder;
+  const TemporaryFolder copy;
+  Service service(folder);
+  for (int i = 0; i < 300; ++i)
+    Must(service.Create(std::to_string(i), {{"adam"}, {.ttl = std::chrono::hours(1 + i)}}));
+  Must(store::BackUpSqlite(folder.path(), copy.path()));
+  EXPECT_EQ(Must(Service(copy).store->ListAll("", 1000)).size(), 300);
+}
+
 TEST(DataFolder, IsRefusedWhileInUseOrIfNewer) {
   const TemporaryFolder folder;
   {

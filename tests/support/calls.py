@@ -1,13 +1,41 @@
 """Shorthand for tests that speak the API through generated stubs."""
 
 import contextlib
+import queue
 
 import grpc
 import pytest
 
-from gradus.v1 import lifecycle_pb2, step_pb2
+from gradus.v1 import lifecycle_pb2, service_pb2_grpc, step_pb2
 
 DESCENT = {"gradient_descent": {"learning_rate": 0.1}}
+
+
+@contextlib.contextmanager
+def stub_of(endpoint, *options):
+    with grpc.insecure_channel(
+        endpoint.address, [("grpc.enable_http_proxy", 0), *options]
+    ) as channel:
+        yield service_pb2_grpc.OptimizerServiceStub(channel)
+
+
+class OpenStream:
+    """A call that stays open between the messages that a test sends on it."""
+
+    def __init__(self, method):
+        self._outbox = queue.SimpleQueue()
+        self.call = method(iter(self._outbox.get, None))
+        self.call.add_callback(self.end)
+
+    def send(self, message):
+        self._outbox.put(message)
+
+    def ask(self, message):
+        self.send(message)
+        return next(self.call)
+
+    def end(self):
+        self._outbox.put(None)
 
 
 def create(stub, name, start=(1,), method=DESCENT, resume=False, request_id="", **spec):

@@ -1,5 +1,6 @@
 """PostgreSQL, and HAProxy with the shipped configuration, on loopback."""
 
+import contextlib
 import os
 import pwd
 import shutil
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, CLI, ROOT, Endpoint, clean_environment, free_port, wait_until
+from harness import BUILD, ROOT, Endpoint, clean_environment, free_port, wait_until
 
 
 def postgres_program(name):
@@ -47,7 +48,8 @@ def check_owner_can_run(program):
 class Postgres:
     """Set up to be careless with commits, which the server must override."""
 
-    def __init__(self, settings="-c synchronous_commit=off -c wal_writer_delay=10s"):
+    def __init__(self, settings="-c synchronous_commit=off -c wal_writer_delay=10s", primary=None):
+        """With `primary`, it is a standby of that one."""
         if OWNER and isinstance(initdb := postgres_program("initdb"), Path):
             check_owner_can_run(initdb)
         self.folder = Path(tempfile.mkdtemp())
@@ -56,7 +58,10 @@ class Postgres:
         self.options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 {settings}"
         if OWNER:
             shutil.chown(self.folder, OWNER.pw_uid)
-        self.run("initdb", "-D", "data", "-U", "gradus", "-A", "trust", "--no-sync")
+        if primary:
+            self.run("pg_basebackup", "-D", "data", "-R", "-N", "-c", "fast", "-d", primary.url)
+        else:
+            self.run("initdb", "-D", "data", "-U", "gradus", "-A", "trust", "--no-sync")
 
     def run(self, program, *arguments):
         return subprocess.run(
@@ -69,6 +74,10 @@ class Postgres:
 
     def sql(self, statement):
         return self.run("psql", "-At", "-c", statement, self.url).strip()
+
+    def set(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
 
     def start(self):
         self.run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", self.options)
@@ -87,15 +96,42 @@ class Postgres:
         shutil.rmtree(self.folder)
 
 
+@contextlib.contextmanager
+def pgbouncer(database):
+    """Gives the URL of a pool in transaction mode, which hands out its connections in turn."""
+    if "pgbouncer" in os.environ.get("GRADUS_WITHOUT", ""):
+        pytest.skip("PgBouncer is not installed")
+    port = free_port()
+    (database.folder / "users").write_text('"gradus" ""\n')
+    (database.folder / "pgbouncer.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={database.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = trust\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+        "server_reset_query_always = 1\nserver_login_retry = 1\n"
+    )
+    program = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
+    with subprocess.Popen([*AS_OWNER, program, "-q", "pgbouncer.ini"], cwd=database.folder) as pool:
+        try:
+            yield f"postgresql://gradus@127.0.0.1:{port}/postgres"
+        finally:
+            pool.kill()
+
+
 class Proxy(Endpoint):
-    def __init__(self, folder, servers):
+    def __init__(self, folder, servers, balance=None):
+        """`balance` stands in for the shipped way of choosing a replica."""
         # ./dev sets this only where the system has no HAProxy and it cannot install one.
-        if os.environ.get("GRADUS_WITHOUT_HAPROXY"):
+        if "haproxy" in os.environ.get("GRADUS_WITHOUT", ""):
             pytest.skip("HAProxy is not installed, and conda-forge has none")
         super().__init__(f"127.0.0.1:{free_port()}")
         self._log = folder / "haproxy.log"
+        self._config = ROOT / "docker/haproxy.cfg"
+        if balance:
+            shipped = self._config.read_text()
+            self._config = folder / "haproxy.cfg"
+            self._config.write_text(shipped.replace("hdr(gradus-session)", balance))
         self._variables = {"LISTEN": self.address}
-        for i, server in enumerate(servers, 1):
+        for i, server in enumerate((servers * 3)[:3], 1):
             self._variables |= {
                 f"REPLICA_{i}": server.address,
                 f"METRICS_PORT_{i}": server.metrics_address.split(":")[1],
@@ -104,7 +140,7 @@ class Proxy(Endpoint):
     def __enter__(self):
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [shutil.which("haproxy") or "/usr/sbin/haproxy", "-f", ROOT / "docker/haproxy.cfg"],
+                [shutil.which("haproxy") or "/usr/sbin/haproxy", "-f", self._config],
                 env=clean_environment(**self._variables),
                 stdout=log,
                 stderr=log,
@@ -112,12 +148,7 @@ class Proxy(Endpoint):
 
         def answers():
             assert self._process.poll() is None, self._log.read_text()
-            return (
-                subprocess.run(
-                    [CLI, "--server", self.address, "health"], capture_output=True
-                ).returncode
-                == 0
-            )
+            return self.is_healthy()
 
         wait_until(answers)
         return self

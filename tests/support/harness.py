@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -57,6 +58,10 @@ class Endpoint:
         assert done.returncode == expect, done.stderr
         return done
 
+    def is_healthy(self):
+        command = [self.cli_program, "--server", self.address, "health"]
+        return subprocess.run(command, capture_output=True).returncode == 0
+
     def json(self, *arguments, **options):
         return json.loads(self.cli("--json", *arguments, **options).stdout)
 
@@ -65,10 +70,18 @@ class Server(Endpoint):
     """A gradus-server on loopback. After a restart it has the same address and data."""
 
     def __init__(
-        self, folder, *flags, listen="127.0.0.1:0", postgres=None, program=SERVER, cli_program=CLI
+        self,
+        folder,
+        *flags,
+        listen="127.0.0.1:0",
+        postgres=None,
+        program=SERVER,
+        cli_program=CLI,
+        prefix=(),
     ):
         super().__init__(listen, cli_program)
         self.program = program
+        self.prefix = prefix  # A command that ends by becoming the server, such as prlimit.
         Path(folder).mkdir(exist_ok=True)
         self.data = Path(folder) / "data"
         self.log = Path(folder) / "server.log"
@@ -78,7 +91,13 @@ class Server(Endpoint):
     def start(self):
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [self.program, "--listen", self.address, *map(str, self.flags)],
+                [
+                    *map(str, self.prefix),
+                    self.program,
+                    "--listen",
+                    self.address,
+                    *map(str, self.flags),
+                ],
                 stderr=log,
                 env=clean_environment(),
             )
@@ -91,6 +110,30 @@ class Server(Endpoint):
         if metrics := re.search(r"metrics at http://([^/]+)", self.log.read_text()):
             self.metrics_address = self.flags[self.flags.index("--metrics") + 1] = metrics[1]
         return self
+
+    def metrics(self):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        text = direct.open(f"http://{self.metrics_address}/metrics", timeout=30).read().decode()
+        return {
+            name: float(value) for name, value in re.findall(r"^(gradus\S+) (\S+)$", text, re.M)
+        }
+
+    def memory(self, field="VmRSS"):
+        """Resident bytes; with VmHWM, the most that there have been."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
+    def run(self, *flags, expect=0):
+        """Runs the program on the same store, for a command that exits."""
+        done = subprocess.run(
+            [self.program, *map(str, [*self.flags, *flags])],
+            capture_output=True,
+            text=True,
+            env=clean_environment(),
+            timeout=300,
+        )
+        assert done.returncode == expect, done.stdout + done.stderr
+        return done
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

@@ -53,7 +53,7 @@ IncomingStep::IncomingStep(const Target& target, const v1::StepRequest& first)
   const size_t copies = contribution_.evaluation.rows ? 4 : 1;
   bytes_needed_ = std::max(copies * gradient_size_ * WidthOf(first.gradient().raw_type()),
                            reply_size_ * core::SizeOf(target.type));
-  gradient_.ExpectAll();
+  gradient_.Expect(gradient_size_);
 }
 
 absl::Status IncomingStep::Add(const v1::StepRequest& request) {

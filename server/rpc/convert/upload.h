@@ -4,6 +4,7 @@
 
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/session/creation.h"
 #include "gradus/v1/lifecycle.pb.h"
 
 namespace gradus::rpc {
@@ -60,10 +61,21 @@ class Upload {
     if (more_ == false) co_return core::Error(core::kBadRequest, "a message follows the last");
     if (message.has_more()) more_ = message.more();
     message.clear_more();
-    // A chunk may make a vector grow to twice what has come so far, which copies all that.
-    received_bytes_ += message.ByteSizeLong();
-    GRADUS_CO_RETURN_IF_ERROR(co_await call_.Hold(received_bytes_));
-    co_await call_.ComputeIfLarge(received_bytes_);
+    const size_t size = message.ByteSizeLong();
+    received_bytes_ += size;
+    size_t promised_bytes = 0;
+    if constexpr (kHasStart) {
+      // A session that is too large is refused before its start has been sent.
+      GRADUS_CO_RETURN_IF_ERROR(
+          session::CheckDimension(call_.sessions.limits(), message.dimension()));
+      if (request.dimension() > 0 && message.has_initial_point() && !start_.has_begun()) {
+        start_.Expect(request.dimension());
+        promised_bytes = request.dimension() * WidthOf(message.initial_point().raw_type());
+      }
+    }
+    GRADUS_CO_RETURN_IF_ERROR(
+        co_await call_.Hold(std::max(received_bytes_, received_bytes_ - size + promised_bytes)));
+    co_await call_.ComputeIfLarge(size);
     if constexpr (kHasStart) {
       if (message.has_initial_point())
         GRADUS_CO_RETURN_IF_ERROR(start_.Add(message.initial_point()));

@@ -112,16 +112,19 @@ absl::Status VectorAssembler::Add(const v1::Vector& chunk, std::span<const std::
                        chunk.more() ? "over " : "", size, most_,
                        too_long_.code == core::kOverLimit.code ? " (--max-dimension)" : "");
   }
-  if (size > storage_.size()) {
-    const size_t room = expect_all_ ? most_ : std::min(most_, chunk.more() ? 2 * size : size);
-    core::Vector larger = core::Vector::Allocate(HolderOf(format_), room);
-    storage_.bytes().copy(larger.mutable_bytes(), size_ * width);
-    storage_ = std::move(larger);
+  if (!started_ && (expect_all_ || !chunk.more())) {
+    storage_ = core::Vector::Allocate(HolderOf(format_), expect_all_ ? most_ : size);
+  } else if (!started_) {
+    queue_.emplace();
   }
-  char* end = storage_.mutable_bytes() + size_ * width;
-  end = std::copy_n(reinterpret_cast<const char*>(chunk.values().data()),
-                    chunk.values().size() * sizeof(double), end);
-  for (const std::string_view part : raw) end += part.copy(end, part.size());
+  size_t offset = size_ * width;
+  const auto append = [&](std::string_view bytes) {
+    if (queue_) return queue_->Add(bytes);
+    offset += bytes.copy(storage_.mutable_bytes() + offset, bytes.size());
+  };
+  append({reinterpret_cast<const char*>(chunk.values().data()),
+          chunk.values().size() * sizeof(double)});
+  std::ranges::for_each(raw, append);
   size_ = size;
   started_ = true;
   more_ = chunk.more();
@@ -132,6 +135,11 @@ absl::StatusOr<core::Vector> VectorAssembler::Finish() {
   if (more_)
     return core::Error(core::kBadRequest, "{} is cut short: `more` is set and no chunk follows",
                        field_);
+  if (queue_) {
+    storage_ = core::Vector::Allocate(HolderOf(format_), size_);
+    GRADUS_RETURN_IF_ERROR(
+        core::ReadExactly(queue_->Source(), {storage_.mutable_bytes(), size_ * WidthOf(format_)}));
+  }
   const core::Vector storage = std::exchange(storage_, {});
   if (WidthOf(format_) > 2) return storage.Slice(0, size_);
   core::Vector wide = core::Vector::Allocate(core::DataType::kFloat32, size_);

@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "gradus/core/base/error.h"
+#include "gradus/core/base/byte_source.h"
 #include "gradus/core/linalg/vector.h"
 #include "gradus/server/session/state/session_state.h"
 #include "gradus/v1/vector.pb.h"
@@ -26,8 +26,13 @@ class VectorAssembler {
   VectorAssembler(std::string_view field, size_t most, core::Reason too_long)
       : field_(field), most_(most), too_long_(too_long) {}
 
-  // Makes room for the whole at the first chunk, so that no element is copied twice.
-  void ExpectAll() { expect_all_ = true; }
+  // Makes room for so many elements at the first chunk, so that none is copied twice. More than
+  // that is then the wrong length.
+  void Expect(size_t size) {
+    most_ = size;
+    too_long_ = core::kWrongLength;
+    expect_all_ = true;
+  }
 
   absl::Status Add(const v1::Vector& chunk);
   // Adds a chunk whose raw bytes are held apart from its message, in `raw`.
@@ -44,13 +49,15 @@ class VectorAssembler {
   absl::Status CheckForm(const v1::Vector& chunk, size_t raw_bytes);
 
   const std::string_view field_;
-  const size_t most_;
-  const core::Reason too_long_;
+  size_t most_;
+  core::Reason too_long_;
   bool expect_all_ = false;
   bool started_ = false;
   bool more_ = false;
   WireFormat format_ = kValues;
   core::Vector storage_;  // It starts with `size_` elements as they came.
+  std::optional<core::ByteQueue>
+      queue_;  // It has the elements instead, while their count is not known.
   size_t size_ = 0;
 };
 

@@ -1,5 +1,4 @@
 // The calls that copy a session: to another id, out of the server, and back in.
-#include <deque>
 
 #include "gradus/core/format/snapshot.h"
 #include "gradus/server/rpc/convert/upload.h"
@@ -8,41 +7,6 @@
 
 namespace gradus::rpc {
 namespace {
-
-// The pieces of an export, as they arrive. A decoder reads from them only when all have come, since
-// it would hold a thread while it waited for more.
-class ExportUpload {
- public:
-  absl::Status Add(std::string_view piece) {
-    // A file that is no export at all is refused at its first bytes.
-    if (signature_.size() < format::kSignatureBytes) {
-      signature_ += piece.substr(0, format::kSignatureBytes);
-      if (signature_.size() >= format::kSignatureBytes)
-        GRADUS_RETURN_IF_ERROR(format::CheckSignature(signature_).status());
-    }
-    // malloc maps a block of this size by itself, so it takes memory only as it is filled, and
-    // gives it back to the system as soon as it has been read.
-    constexpr size_t kBlockBytes = size_t{32} << 20;
-    if (piece.empty()) return absl::OkStatus();
-    if (blocks_.empty() || blocks_.back().size() + piece.size() > kBlockBytes)
-      blocks_.emplace_back().reserve(kBlockBytes);
-    blocks_.back() += piece;
-    return absl::OkStatus();
-  }
-
-  core::ByteSource Source() {
-    return core::FromPieces([this]() -> absl::StatusOr<std::string> {
-      if (blocks_.empty()) return "";
-      std::string block = std::move(blocks_.front());
-      blocks_.pop_front();
-      return block;
-    });
-  }
-
- private:
-  std::string signature_;
-  std::deque<std::string> blocks_;
-};
 
 // Gives about the size of a session's export.
 async::Task<absl::StatusOr<size_t>> SavedBytes(session::Session& session, std::string_view uid) {
@@ -104,8 +68,11 @@ Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request,
 
 Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionResponse& response) {
   session::NewSession name{.tenant = call.tenant};
-  ExportUpload upload;
+  // A decoder reads the pieces only when all have come, since it would hold a thread while it
+  // waited.
+  core::ByteQueue upload;
   size_t bytes = 0;
+  std::string signature;
   for (bool first = true;; first = false) {
     v1::ImportSessionRequest message;
     GRADUS_CO_ASSIGN_OR_RETURN(const bool received, co_await stream.Read(message));
@@ -118,7 +85,13 @@ Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionRespons
       co_return core::Error(core::kBadRequest, "only the first message may name the session");
     }
     GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(bytes += message.data().size()));
-    GRADUS_CO_RETURN_IF_ERROR(upload.Add(message.data()));
+    // A file that is no export at all is refused at its first bytes.
+    if (signature.size() < format::kSignatureBytes) {
+      signature += message.data().substr(0, format::kSignatureBytes);
+      if (signature.size() >= format::kSignatureBytes)
+        GRADUS_CO_RETURN_IF_ERROR(format::CheckSignature(signature).status());
+    }
+    upload.Add(message.data());
   }
   GRADUS_CO_RETURN_IF_ERROR(co_await stream.CheckClientIsThere());
   const core::ByteSource source = upload.Source();

@@ -49,7 +49,10 @@ async::Task<absl::StatusOr<session::StepResult>> ApplyStep(const Call& call, con
     GRADUS_CO_ASSIGN_OR_RETURN(received, co_await stream.Read(request));
   }
   if (step.wants_more() && call.ended.stop_requested()) co_return ClientLeft();
-  if (call.held.bytes() > 0) request.Release();
+  if (call.held.bytes() > 0) {
+    request.Release();
+    call.held.Set(std::min(call.held.bytes(), step.bytes_needed()));
+  }
 
   co_await call.ComputeIfLarge(step.bytes_to_convert());
   GRADUS_CO_ASSIGN_OR_RETURN(session::Contribution contribution, step.Finish());

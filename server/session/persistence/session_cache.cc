@@ -148,7 +148,9 @@ void SessionCache::Replace(std::unique_ptr<Loaded> loaded) noexcept {
 }
 
 absl::Status SessionCache::CheckUid(std::string_view actual, std::string_view asked) const {
-  if (asked.empty() || asked == actual) return absl::OkStatus();
+  // A session whose uid has been lost to damage may well be the one that is asked for.
+  if (asked.empty() || asked == actual || actual == store::UidForLost(name_))
+    return absl::OkStatus();
   return core::Error(kOtherSession,
                      "session {} has uid {}, not {}: it was deleted and its id used again",
                      core::Quote(name_.id), core::Quote(actual), core::Quote(asked));
@@ -160,12 +162,11 @@ async::Task<absl::Status> SessionCache::Delete(const std::string& uid) {
     Unload();
   } else {
     co_await store_.scheduler().io.Enter();
-    if (!uid.empty()) {
-      GRADUS_CO_ASSIGN_OR_RETURN(const store::Head head, store_.blocking().ReadHead(name_));
-      GRADUS_CO_RETURN_IF_ERROR(CheckUid(head.uid, uid));
-    }
+    // The store matches the uid too, so this is only to tell another session from none.
+    const absl::StatusOr<store::Head> head = store_.blocking().ReadHead(name_);
+    if (head.ok()) GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, uid));
     Unload();
-    GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, uid));
+    GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, head.ok() ? head->uid : uid));
   }
   spdlog::debug("deleted session {}", name_.id);
   co_return absl::OkStatus();

@@ -69,9 +69,10 @@ async::Task<absl::Status> StoredRound::Join(const Contribution& contribution,
   const bool was_in_store = earlier != nullptr && earlier->is_in_store();
   if (earlier == nullptr) {
     // The room for a whole quorum is taken at once, so that two rounds cannot each have half of it.
+    // What the others will send to a table is not known.
     const size_t own = Round::BytesOf(contribution.evaluation);
     const size_t workers =
-        contribution.evaluation.rows ? 1 : state.policy().workers.value_or(Workers()).quorum();
+        state.run().spec().row_size > 0 ? 1 : state.policy().workers.value_or(Workers()).quorum();
     GRADUS_CO_RETURN_IF_ERROR(
         co_await cache_.ReserveForRound(std::max(round_.bytes() + own, workers * own)));
   }

@@ -87,16 +87,16 @@ struct Bindings {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& url) {
-  // libpq quotes a URL that it cannot parse, password and all.
-  PQconninfoOption* parsed = PQconninfoParse(url.c_str(), nullptr);
-  if (parsed == nullptr)
-    return absl::InvalidArgumentError("--postgres is not a PostgreSQL URL or connection string");
-  PQconninfoFree(parsed);
   if (HasUnescapedPassword(url)) {
     return absl::InvalidArgumentError(
         "the password in --postgres has a '/' or an '@'; write those as %2F and %40, or give the "
         "password in PGPASSWORD");
   }
+  // libpq quotes a URL that it cannot parse, password and all.
+  PQconninfoOption* parsed = PQconninfoParse(url.c_str(), nullptr);
+  if (parsed == nullptr)
+    return absl::InvalidArgumentError("--postgres is not a PostgreSQL URL or connection string");
+  PQconninfoFree(parsed);
 
   // The URL comes last, so it can override the others.
   const std::array<const char*, 6> keys{"connect_timeout", "tcp_user_timeout", "application_name",

@@ -20,6 +20,9 @@ enum PageType : uint8_t { kInnerIndexPage = 2, kIndexLeaf = 10, kTableLeaf = 13 
 // The tables are told apart by their numbers of columns.
 enum Columns : uint8_t { kIndexEntry = 2, kCounters = 3, kHead = 7, kRecord = 9 };
 
+// Such a page has no type, and its first byte could be taken for one.
+bool IsPointerMap(uint32_t number) { return number % (kUsableBytes / 5 + 1) == 2; }
+
 uint64_t TakeVarint(std::string_view& bytes) {
   uint64_t number = 0;
   for (int i = 0; !bytes.empty(); ++i) {
@@ -94,10 +97,10 @@ class CellReader {
     std::vector<uint32_t> damaged_numbers;
     for (uint32_t number = 1; number <= image_.page_count(); ++number) {
       GRADUS_ASSIGN_OR_RETURN(const PageImage::Page page, image_.Get(number));
-      if (page.sound) {
-        GRADUS_RETURN_IF_ERROR(ReadSoundPage(page.bytes, visit));
-      } else {
+      if (!page.sound) {
         damaged_numbers.push_back(number);
+      } else if (!IsPointerMap(number)) {
+        GRADUS_RETURN_IF_ERROR(ReadSoundPage(page.bytes, visit));
       }
     }
     for (const uint32_t number : damaged_numbers) {
@@ -185,7 +188,9 @@ struct Survey {
 
   void Add(const CellRow& row, bool sound_page) {
     if (row.width() == kIndexEntry && sound_page) {
-      if (row.Bytes(0).find('/') != std::string::npos) keys.insert(row.Bytes(0));
+      // The other indexes are of numbers, or of uids, which have no '/'.
+      if (!row.Optional(0) && row.Bytes(0).find('/') != std::string::npos)
+        keys.insert(row.Bytes(0));
     } else if (row.width() == kCounters && sound_page) {
       count = row.Unsigned(1);
     } else if (row.width() == kHead) {

@@ -1,23 +1,15 @@
 """Limits, metrics, logs and health."""
 
 import json
-import re
-import urllib.request
 
 import grpc
 import numpy as np
 import pytest
-from calls import create, refused, step
+from calls import OpenStream, create, refused, step, stub_of
 from harness import Server, wait_until
 
 import gradus
 from gradus.v1 import service_pb2_grpc
-
-
-def scrape(server):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    text = direct.open(f"http://{server.metrics_address}/metrics").read().decode()
-    return {name: float(value) for name, value in re.findall(r"^(gradus\S+) (\S+)$", text, re.M)}
 
 
 @pytest.mark.parametrize(
@@ -41,14 +33,15 @@ def test_past_a_limit_the_refusal_names_it_and_others_carry_on(tmp_path, flags, 
 
 
 def test_streams_are_limited_and_health_still_answers(tmp_path):
-    with Server(tmp_path, "--max-streams", 2) as server, gradus.Client(server.address) as client:
-        sessions = [client.create([1], "adam") for _ in range(3)]
-        for session in sessions[:2]:
-            session.tell([1])
-        with pytest.raises(gradus.ResourceExhausted, match="--max-streams"):
-            sessions[2].tell([1])
+    with Server(tmp_path, "--max-streams", 2) as server, stub_of(server) as stub:
+        create(stub, "a")
+        streams = [OpenStream(stub.StreamSteps) for _ in range(2)]
+        for number, stream in enumerate(streams, 1):
+            stream.ask(step("a", number, [1]))
+        with refused("RESOURCE_EXHAUSTED", "--max-streams"):
+            stub.Step(step("a", 3, [1]))
         server.cli("health")
-        assert sessions[0].tell([1]).steps == 2
+        assert streams[0].ask(step("a", 3, [1])).progress.steps == 3
 
 
 def test_client_that_stops_reading_holds_bounded_memory(tmp_path):
@@ -61,10 +54,10 @@ def test_client_that_stops_reading_holds_bounded_memory(tmp_path):
         create(stub, "a", np.zeros(100_000), ephemeral=True)
         gradient = {"raw": bytes(800_000), "raw_type": "DATA_TYPE_FLOAT64"}
         call = stub.StreamSteps(step("a", number, gradient) for number in range(1, 200))
-        wait_until(lambda: scrape(server)["gradus_transfer_memory_bytes"] == 800_000)
-        assert scrape(server)['gradus_steps_total{outcome="applied"}'] < 20
+        wait_until(lambda: server.metrics()["gradus_transfer_memory_bytes"] == 800_000)
+        assert server.metrics()['gradus_steps_total{outcome="applied"}'] < 20
         call.cancel()
-        wait_until(lambda: scrape(server)["gradus_transfer_memory_bytes"] == 0)
+        wait_until(lambda: server.metrics()["gradus_transfer_memory_bytes"] == 0)
 
 
 def test_metrics_count_and_json_logs_keep_text_as_text(tmp_path):
@@ -79,7 +72,7 @@ def test_metrics_count_and_json_logs_keep_text_as_text(tmp_path):
             stub.Step(step("private-name", 1, [1]))
         with refused("INVALID_ARGUMENT"):
             create(stub, '","level":"forged\n{}')
-        metrics = wait_until(lambda: (found := scrape(server))["gradus_sessions"] == 1 and found)
+        metrics = wait_until(lambda: (found := server.metrics())["gradus_sessions"] == 1 and found)
     assert [
         metrics[f'gradus_steps_total{{outcome="{kind}"}}'] for kind in ("applied", "replayed")
     ] == [1, 2]

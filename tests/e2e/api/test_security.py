@@ -232,3 +232,12 @@ def test_tls_or_tokens_alone_do_not_open_a_public_address(tmp_path, keys):
 def test_python_never_sends_a_token_off_the_machine_in_the_clear():
     with pytest.raises(gradus.InvalidArgument, match="unencrypted"):
         gradus.Client("gradus.invalid:1", token="secret")
+
+
+def test_tls_address_trusts_the_systems_authorities(locked, keys, monkeypatch):
+    address = f"tls://{locked.address}"
+    with pytest.raises(gradus.Unavailable):
+        gradus.Client(address, token="secret-of-north", connect_timeout=0).list()
+    monkeypatch.setenv("SSL_CERT_FILE", str(keys / "server.crt"))
+    assert gradus.Client(address, token="secret-of-north").server_info().version
+    Endpoint(address).cli("--token-file", keys / "north", "methods")

@@ -2,6 +2,7 @@ import contextlib
 import math
 import re
 import sqlite3
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +76,12 @@ def test_rows_are_all_that_moves_or_returns(own_server):
     )
 
 
-def test_sparse_steps_store_only_their_rows(own_server):
+def test_sparse_steps_store_only_their_rows(own_server, tmp_path):
     def bytes_stored():
         """The size of all the blobs in the database, whatever its tables are."""
-        with contextlib.closing(sqlite3.connect(own_server.data / "gradus.db")) as database:
+        copy = tempfile.mkdtemp(dir=tmp_path)
+        own_server.run("--backup", copy)
+        with contextlib.closing(sqlite3.connect(f"{copy}/gradus.db")) as database:
             tables = database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")
             return sum(
                 len(cell)

@@ -114,7 +114,11 @@ class Client:
         spec.data_type = _chunks.wire_type(f"f{max(start.itemsize, 4)}" if dtype is None else dtype)
         spec.ephemeral = ephemeral
         request = lifecycle_pb2.CreateSessionRequest(
-            session_id=session_id, spec=spec, resume=resume, request_id=uuid.uuid4().hex
+            session_id=session_id,
+            spec=spec,
+            dimension=start.size,
+            resume=resume,
+            request_id=uuid.uuid4().hex,
         )
         made = _uploads.send(self._connection, "CreateSession", request, bounds, start)
         return Session(self._connection, made, start.shape, worker, wire_dtype)
