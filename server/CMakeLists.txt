@@ -30,6 +30,10 @@ set_source_files_properties(rpc/http.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
 target_link_options(gradus_rpc INTERFACE
                     LINKER:--undefined=descriptor_table_gradus_2fv1_2fservice_2eproto)
 
-add_executable(gradus-server main.cc flags.cc process.cc supervisor.cc)
-target_link_libraries(gradus-server PRIVATE gradus_rpc gradus_salvage gradus_upgrade CLI11::CLI11
-                      nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
+add_library(gradus_flags STATIC flags.cc process.cc)
+target_link_libraries(gradus_flags PUBLIC gradus_session
+  PRIVATE CLI11::CLI11 gRPC::grpc++ nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
+
+add_executable(gradus-server main.cc supervisor.cc)
+target_link_libraries(gradus-server PRIVATE gradus_flags gradus_rpc gradus_salvage gradus_upgrade
+                                            spdlog::spdlog)

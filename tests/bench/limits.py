@@ -1,7 +1,8 @@
 """What the server does at its limits, and how its time and memory grow with the job.
 
 Each case has a server of its own, whose data segment is capped at 2 GiB. Memory is the server's peak
-resident size, less what it had when idle.
+resident size, less what it had when idle. The jobs of the last table are run three times, and the
+quickest counts.
 """
 
 import concurrent.futures
@@ -258,7 +259,10 @@ def main():
     )
     for name, (work, size) in GROWTH.items():
         (seconds, memory, answer), (more_seconds, more_memory, later_answer) = (
-            timed((), lambda server, work=work, size=size * factor: work(server, size))
+            min(
+                timed((), lambda server, work=work, size=size * factor: work(server, size))
+                for _ in range(3)
+            )
             for factor in (1, 10)
         )
         print(

@@ -1,7 +1,10 @@
 add_custom_target(fuzzers)
-foreach(name import chunks numbers requests)
+foreach(name chunks config import migration numbers requests store)
   add_executable(fuzz_${name} ${name}.cc)
-  target_link_libraries(fuzz_${name} PRIVATE gradus_formats gradus_rpc spdlog::spdlog)
+  target_compile_definitions(fuzz_${name} PRIVATE GRADUS_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  target_link_libraries(fuzz_${name} PRIVATE gradus_formats gradus_rpc gradus_upgrade SQLite3::SQLite3
+                                             spdlog::spdlog)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
 endforeach()
+target_link_libraries(fuzz_config PRIVATE gradus_flags)

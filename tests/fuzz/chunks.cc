@@ -5,6 +5,7 @@
 #include <grpcpp/completion_queue.h>
 
 #include "gradus/proto/frame.h"
+#include "gradus/server/rpc/convert/parsed_size.h"
 #include "gradus/server/rpc/convert/vectors.h"
 #include "gradus/tests/fuzz/require.h"
 
@@ -21,6 +22,7 @@ void Feed(FuzzedDataProvider& input, VectorAssembler& assembler) {
   const std::array slices{grpc::Slice(bytes.substr(0, cut)), grpc::Slice(bytes.substr(cut))};
   grpc::ByteBuffer buffer(slices.data(), slices.size());
 
+  ParsedSize(buffer, *v1::StepRequest::descriptor()).IgnoreError();
   wire::RequestFrame frame;
   v1::StepRequest plain;
   if (!frame.ReadFrom(buffer).ok()) return;
@@ -42,7 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider input(data, size);
   const auto most = input.ConsumeIntegralInRange<size_t>(0, 64);
   gradus::rpc::VectorAssembler assembler("vector", most, gradus::core::kWrongLength);
-  if (input.ConsumeBool()) assembler.ExpectAll();
+  if (input.ConsumeBool()) assembler.Expect(most);
   while (input.remaining_bytes() > 0) gradus::rpc::Feed(input, assembler);
   gradus::Require(kStartsGrpc != nullptr &&
                   assembler.Finish().value_or(gradus::core::Vector()).size() <= most);

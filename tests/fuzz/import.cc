@@ -70,13 +70,12 @@ absl::Status Import(std::string bytes) {
 }  // namespace
 }  // namespace gradus::session
 
-// ./dev fuzz names the corpus last but one, and then the exports of release 0.1. This puts each of
-// those into the corpus in today's format too.
+// ./dev fuzz names the corpus last. This puts each export of release 0.1 into it, in both formats.
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   namespace fs = std::filesystem;
   using gradus::format::Encoder;
-  if (*count < 3 || !fs::is_directory((*arguments)[*count - 1])) return 0;
-  for (const fs::path path : fs::recursive_directory_iterator((*arguments)[*count - 1])) {
+  if (!fs::is_directory((*arguments)[*count - 1])) return 0;
+  for (const fs::path path : fs::recursive_directory_iterator(GRADUS_TEST_DATA "/format-1")) {
     if (path.extension() != ".gradus") continue;
     std::ostringstream old;
     old << std::ifstream(path).rdbuf();
@@ -85,8 +84,9 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
         *gradus::format::ReadExport(gradus::core::FromString(old.str())))
         ->Write(encoder);
     const gradus::format::Record record = gradus::format::ToExport(encoder.Finish());
-    std::ofstream(fs::path((*arguments)[*count - 2]) / path.filename())
-        << fmt::to_string(fmt::join(record.parts(), ""));
+    const fs::path corpus = (*arguments)[*count - 1];
+    std::ofstream(corpus / path.stem()) << old.str();
+    std::ofstream(corpus / path.filename()) << fmt::to_string(fmt::join(record.parts(), ""));
   }
   return 0;
 }

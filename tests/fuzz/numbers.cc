@@ -1,6 +1,7 @@
 // Number files and tables. What is read must write and read back to the same bits.
 
 #include "gradus/client/cli/formats/numbers.h"
+#include "gradus/client/cli/formats/vector_file.h"
 
 #include <cmath>
 
@@ -13,7 +14,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     gradus::Require(table->features.allFinite() &&
                     table->features.rows() == std::ssize(table->labels));
   }
-  const auto first = gradus::cli::ParseNumbers(text);
+  // Seven digits and a star would take most of the time in repeating a number.
+  if (text.find('*') == std::string_view::npos) gradus::cli::ParseVector(text).IgnoreError();
+  const auto first = gradus::cli::ParseNumbers(text, /*most=*/1000);
   if (!first.ok()) return 0;
   const std::vector<double>& values = first->values;
   const auto second = gradus::cli::ParseNumbers(

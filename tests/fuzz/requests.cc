@@ -6,8 +6,9 @@
 
 #include <cmath>
 
-#include "gradus/core/format/snapshot.h"
+#include "gradus/server/rpc/convert/incoming_step.h"
 #include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/store/segments.h"
 #include "gradus/server/store/sqlite/folder.h"
 #include "gradus/tests/fuzz/require.h"
 
@@ -71,63 +72,95 @@ void Fill(FuzzedDataProvider& input, Message& message, int depth = 0) {
 
 template <class Request, class Response>
 bool Send(FuzzedDataProvider& input, const Call& call,
-          Handled (*handler)(const Call&, const Request&, Response&), Request request = {}) {
+          Handled (*handler)(const Call&, Request&, Response&),
+          std::remove_const_t<Request> request = {}) {
   Fill(input, request);
   Response response;
-  return async::Wait(handler(call, request, response)).ok();
+  const bool accepted = async::Wait(handler(call, request, response)).ok();
+  call.sessions.WaitForSnapshots();
+  return accepted;
 }
 
-std::string Saved(session::Session& session) {
+std::string Saved(const session::SessionState& state) {
   format::Encoder encoder;
-  async::Wait(session.Copy())->Write(encoder);
-  const format::Record record = format::ToExport(encoder.Finish());
-  return fmt::to_string(fmt::join(record.parts(), ""));
+  state.Write(encoder);
+  return fmt::to_string(fmt::join(encoder.Finish().parts(), ""));
+}
+
+// A session with rounds takes no batches, so its contributions go straight to it.
+bool Contribute(FuzzedDataProvider& input, const Call& call, const session::SessionState& state,
+                v1::StepRequest request) {
+  request.set_worker(input.ConsumeIntegralInRange(0, 3));
+  Fill(input, request);
+  request.set_no_wait(true);
+  const Target target{*call.Find("a"),
+                      "a",
+                      state.uid(),
+                      state.run().dimension(),
+                      state.run().spec().row_size,
+                      state.run().spec().data_type};
+  IncomingStep step(target, request);
+  if (!step.Add(request).ok()) return false;
+  absl::StatusOr<session::Contribution> contribution = step.Finish();
+  const bool accepted =
+      contribution.ok() && async::Wait(target.session->Step("", *std::move(contribution))).ok();
+  call.sessions.WaitForSnapshots();
+  return accepted;
 }
 
 // Gives whether the request was accepted.
-bool SendAny(FuzzedDataProvider& input, const Call& call, session::Session& session) {
-  const session::SessionState state = *async::Wait(session.Copy());
+bool SendAny(FuzzedDataProvider& input, const Call& call, const session::SessionState& state) {
+  const int kind = input.ConsumeIntegralInRange(0, 7);
+  if (kind == 0) {
+    v1::UpdateSessionRequest update;
+    update.set_session_id("a");
+    return Send(input, call, UpdateSession, update);
+  }
+  if (kind == 1) {
+    v1::DiagnoseSessionRequest diagnose;
+    diagnose.set_session_id("a");
+    input.ConsumeBool() ? Send(input, call, DiagnoseSession, diagnose)
+                        : Send(input, call, AnalyzeMomentum);
+    return false;
+  }
   v1::StepRequest step;
   step.set_session_id("a");
   step.set_step(state.next_step());
   step.set_value(Number(input));
-  for (int i = input.ConsumeBool() ? 4 : 2; i > 0; --i)
+  for (int i = input.ConsumeBool() ? 2 : 4; i > 0; --i)
     step.mutable_gradient()->add_values(Number(input));
+  if (state.policy().has_rounds()) return Contribute(input, call, state, step);
   v1::BatchStepRequest batch;
-  v1::UpdateSessionRequest update;
-  v1::DiagnoseSessionRequest diagnose;
-  // A lone worker would wait for its round.
-  const bool rounds =
-      state.policy().has_rounds() && state.policy().workers.value_or(session::Workers()).count > 1;
-  switch (input.ConsumeIntegralInRange(0, 7)) {
-    case 0:
-      update.set_session_id("a");
-      return Send(input, call, UpdateSession, update);
-    case 1:
-      *batch.add_steps() = step;
-      step.set_step(step.step() + 1);
-      *batch.add_steps() = step;
-      return Send(input, call, BatchStep, batch);
-    case 2:
-      diagnose.set_session_id("a");
-      Send(input, call, DiagnoseSession, diagnose);
-      Send(input, call, AnalyzeMomentum);
-      return false;
-    default:
-      return !rounds && Send(input, call, Step, step);
-  }
+  Fill(input, *batch.add_steps() = step);
+  step.set_step(step.step() + 1);
+  if (kind == 2) *batch.add_steps() = step;
+  v1::BatchStepResponse response;
+  async::Wait(BatchStep(call, batch, response)).IgnoreError();
+  call.sessions.WaitForSnapshots();
+  return std::ranges::any_of(response.results(), &v1::BatchStepResponse::Result::has_step);
+}
+
+// The real tables, in one transaction that never ends, so that nothing waits for a disk.
+store::Store& OpenStore() {
+  const std::filesystem::path folder =
+      std::filesystem::temp_directory_path() / fmt::format("gradus-fuzz-{}", getpid());
+  Require(store::OpenSqlite(folder).ok());
+  store::Sqlite* sql =
+      store::Sqlite::OpenChecked(store::DatabaseIn(folder), store::SystemFiles())->release();
+  Require(sql->Run("BEGIN").ok());
+  auto database = std::make_unique<store::OpenTransaction>(*sql);
+  auto segments = *store::Segments::Open(folder, store::SystemFiles(), *database);
+  return *new store::Store(std::move(database), std::move(segments));
 }
 
 void Play(FuzzedDataProvider& input) {
-  static const std::filesystem::path kFolder =
-      std::filesystem::temp_directory_path() / "gradus-fuzz";
-  static auto* const store = store::OpenSqlite(kFolder)->release();
   spdlog::set_level(spdlog::level::off);
-  session::SessionTable table(*store, {.max_dimension = 100});
+  static auto* const table = new session::SessionTable(OpenStore(), {.max_dimension = 100});
   Metrics metrics;
-  const Call call{table, metrics};
+  session::MemoryBudget::Share held(table->transfers());
+  std::atomic<size_t> open_calls = 0;
+  const Call call{*table, metrics, held, open_calls};
   const session::SessionTable::Handle session = *call.Find("a");
-  async::Wait(session->Delete("")).IgnoreError();
 
   v1::CreateSessionRequest create;
   create.set_session_id("a");
@@ -136,18 +169,23 @@ void Play(FuzzedDataProvider& input) {
   Fill(input, *v1::Method::GetReflection()->MutableMessage(
                   create.mutable_spec()->mutable_method(),
                   kinds->field(input.ConsumeIntegralInRange(0, kinds->field_count() - 1))));
+  // The store takes most of the time, and most checks come before it.
+  create.mutable_spec()->set_ephemeral(input.ConsumeIntegralInRange(0, 7) != 1);
   Fill(input, *create.mutable_spec());
   if (!Send(input, call, CreateSession, create)) return;
-  for (int left = 40; left > 0 && input.remaining_bytes() > 0; --left) {
-    const std::string before = Saved(*session);
-    Require(SendAny(input, call, *session) || Saved(*session) == before);
+
+  session::SessionState state = *async::Wait(session->Copy());
+  while (input.remaining_bytes() > 0) {
+    const bool accepted = SendAny(input, call, state);
+    session::SessionState after = *async::Wait(session->Copy());
+    // A round whose time is up is closed by any call.
+    Require(accepted || state.policy().has_rounds() ||
+            (after.revision() == state.revision() && after.run().state() == state.run().state()));
+    state = std::move(after);
   }
-  const std::string in_memory = Saved(*session);
-  const absl::StatusOr<format::Decoder> exported = format::ReadExport(core::FromString(in_memory));
-  Require(exported.ok() && session::SessionState::Read(*exported).ok());
-  session::SessionTable restarted(*store, {});
-  Require(session->residence() == session::Residence::kEphemeral ||
-          Saved(**restarted.Find({.id = "a"})) == in_memory);
+  if (!state.policy().has_rounds() && session->UnloadIfIdle())
+    Require(Saved(*async::Wait(session->Copy())) == Saved(state));
+  Require(async::Wait(session->Delete("")).ok());
 }
 
 }  // namespace

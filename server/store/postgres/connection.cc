@@ -14,15 +14,13 @@ namespace {
 
 // The settings last for one transaction, because a pool such as PgBouncer may run the next on
 // another connection. A replica that freezes in mid-transaction holds a session's row until the
-// first time-out ends it. remote_apply is the one value of synchronous_commit that promises more
-// than `on`.
+// first time-out ends it.
 constexpr const char* kBegin = R"(
   BEGIN ISOLATION LEVEL READ COMMITTED;
-  SELECT set_config('idle_in_transaction_session_timeout', '3s', true),
-         set_config('lock_timeout', '10s', true),
-         set_config('client_min_messages', 'warning', true),
-         set_config('synchronous_commit', CASE current_setting('synchronous_commit')
-                    WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true))";
+  SET LOCAL idle_in_transaction_session_timeout = '3s';
+  SET LOCAL lock_timeout = '10s';
+  SET LOCAL client_min_messages = warning;
+  SET LOCAL synchronous_commit = )";
 
 // libpq ends the password at a '/' or an '@', and quotes the rest in its errors as a host or a
 // port.
@@ -111,6 +109,12 @@ absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& u
       static_cast<Postgres*>(self)->warned_ = true;
   };
   PQsetNoticeReceiver(connection->connection_, note_warning, connection.get());
+  // remote_apply is the one value of synchronous_commit that promises more than `on`.
+  GRADUS_ASSIGN_OR_RETURN(
+      const uint64_t applies,
+      connection->Number(
+          "SELECT count(*) WHERE current_setting('synchronous_commit') = 'remote_apply'"));
+  connection->begin_ = std::string(kBegin) + (applies != 0 ? "remote_apply" : "on");
   return connection;
 }
 
@@ -129,7 +133,7 @@ absl::Status Postgres::RunScript(const std::string& sql) {
   return Await(PQsendQuery(connection_, sql.c_str()) != 0, [](const Row& /*row*/) {});
 }
 
-absl::Status Postgres::Begin() { return RunScript(kBegin); }
+absl::Status Postgres::Begin() { return RunScript(begin_); }
 
 // If its wait for a synchronous standby is cancelled, PostgreSQL commits with only a warning.
 absl::Status Postgres::Commit() {

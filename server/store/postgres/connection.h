@@ -39,6 +39,7 @@ class Postgres final : public Sql {
   absl::Status Failure(const pg_result* result = nullptr);
 
   pg_conn* const connection_;
+  std::string begin_;
   bool changed_ = false;
   bool warned_ = false;
   bool read_only_ = false;

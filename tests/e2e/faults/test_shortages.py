@@ -158,10 +158,10 @@ def test_round_that_can_never_fit_is_refused_at_creation(serve):
     assert client.list() == []
 
 
-@pytest.mark.parametrize("size", [100_000, 400_000], ids=["unary", "stream"])
+@pytest.mark.parametrize("size", [10_000, 400_000], ids=["unary", "stream"])
 def test_waiting_contribution_is_counted_once_and_an_abandoned_round_makes_room(serve, pool, size):
     gradient = 8 * size
-    server = serve("--memory", 10 * gradient)
+    server = serve("--memory", 10 * gradient + 8192)
     client = gradus.Client(server.address)
     first = client.create(np.zeros(size), "adam", workers=2, worker=0, round_timeout=1.5)
     waiting = pool.submit(first.tell, np.ones(size))

@@ -148,6 +148,7 @@ class Session(Stepper):
 
     def delete(self, *, timeout: float | None = None) -> None:
         """Removes the session from the server for good."""
+        self.close()
         delete(self._connection, self.id, self.uid, timeout)
 
     def _unary(self, method: str, request: object) -> Any:

@@ -1,14 +1,13 @@
-"""The call of one step, and the encoding of its messages.
-
-Each step is a call of its own, so a session holds nothing on the server between steps.
+"""The calls that steps go over, and the encoding of their messages.
 
 The vectors are encoded here and not by protobuf, which would copy them three times each way. The
 bytes on the wire are those of the ordinary messages.
 """
 
-import contextlib
 import itertools
-from collections.abc import Iterator
+import queue
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 
 from gradus import _chunks
 from gradus._chunks import Array
@@ -17,6 +16,9 @@ from gradus.v1 import step_pb2, vector_pb2
 
 # Below this size, the copies are cheaper than the Python that avoids them.
 _SMALL_MESSAGE_BYTES = 16 << 10
+# Up to this size a call of its own is about as quick as a stream, and needs no thread.
+_LARGEST_UNARY_BYTES = 128 << 10
+
 _DELIMITED = 2  # The wire type of bytes and of sub-messages.
 # Field numbers from a reply down to its point's `raw`.
 _POINT_PATH = (
@@ -84,21 +86,67 @@ def _decode(data: bytes) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
     return step_pb2.StepResponse.FromString(others), payload
 
 
-@contextlib.contextmanager
-def step(
-    connection: Connection, request: step_pb2.StepRequest, gradient: Array, reply_bytes: int
-) -> Iterator[tuple[step_pb2.StepResponse, Iterator[bytes | memoryview]]]:
-    """Makes one attempt at a step, and gives the reply and the chunks of its point."""
-    metadata = connection.metadata(request.session_id)
-    messages = _encode(request, gradient)
-    if max(gradient.nbytes, reply_bytes) <= _chunks.CHUNK_BYTES:
-        reply, raw = _decode(connection.step(next(messages), metadata=metadata))
-        yield reply, iter([raw])
-        return
-    # gRPC's own thread encodes each chunk just before it sends it.
-    call = connection.stream_steps(messages, metadata=metadata)
-    try:
-        reply, raw = _decode(next(call))
-        yield reply, itertools.chain([raw], (_decode(later)[1] for later in call))
-    finally:
-        call.cancel()
+class _Stream:
+    """One StreamSteps call. The server ends it when it has been idle for a second."""
+
+    def __init__(self, connection: Connection, session_id: str) -> None:
+        outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
+        metadata = (*connection.metadata(session_id), ("gradus-reopens", "1"))
+        self.call = connection.stream_steps(
+            itertools.chain.from_iterable(iter(outbox.get, None)), metadata=metadata
+        )
+        self.call.add_done_callback(lambda _: outbox.put(None))
+        # gRPC's own thread encodes each chunk just before it sends it.
+        self.send = outbox.put
+        self.close = weakref.finalize(self, self.call.cancel)
+
+
+class StepCalls:
+    """The calls that one session's steps go over. It takes one at a time."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._stream: _Stream | None = None
+
+    def attempt(
+        self,
+        request: step_pb2.StepRequest,
+        gradient: Array,
+        reply_bytes: int,
+        accept: Callable[[step_pb2.StepResponse, Iterator[bytes | memoryview]], None],
+    ) -> None:
+        """Sends a step once, and shows `accept` the reply and the chunks of its point."""
+        messages = _encode(request, gradient)
+        if max(gradient.nbytes, reply_bytes) <= _LARGEST_UNARY_BYTES:
+            metadata = self._connection.metadata(request.session_id)
+            reply, raw = _decode(self._connection.step(next(messages), metadata=metadata))
+            accept(reply, iter([raw]))
+            return
+        if self._stream is None or self._stream.call.done():
+            self._stream = _Stream(self._connection, request.session_id)
+        stream = self._stream
+
+        def raws(
+            message: step_pb2.StepResponse, raw: bytes | memoryview
+        ) -> Iterator[bytes | memoryview]:
+            yield raw
+            while message.next.point.more:
+                message, raw = _decode(next(stream.call))
+                yield raw
+
+        try:
+            stream.send(messages)
+            reply, raw = _decode(next(stream.call))
+            accept(reply, raws(reply, raw))
+        except BaseException:
+            # This covers Ctrl-C too. The stream is closed so that a late reply is not taken for that
+            # of the next step.
+            self.close()
+            raise
+        if not reply.HasField("next"):
+            self.close()
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None

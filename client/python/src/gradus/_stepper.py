@@ -1,5 +1,6 @@
 """Ask and tell: the half of a session that takes steps."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradus import _chunks, _progress, _spec, _step_calls
+from gradus import _chunks, _progress, _spec
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import Aborted, FailedPrecondition, InvalidArgument, OutOfRange
 from gradus._progress import Progress
+from gradus._step_calls import StepCalls
 from gradus.v1 import session_pb2, step_pb2, vector_pb2
 
 Want = Literal["gradient", "value_and_gradient", "product"]
@@ -70,6 +72,7 @@ class Stepper:
             raise InvalidArgument(f"shape is {shape}, but the session has {self.size} parameters")
         self._casts_gradients = wire_dtype is not None
         self._connection = connection
+        self._calls = StepCalls(connection)
         self._sequence = 0  # It stays 0 unless this is an asynchronous worker.
         self.refresh()
 
@@ -134,8 +137,8 @@ class Stepper:
         self._fetch_query([] if self.row_size else None)
 
     def close(self) -> None:
-        """Frees this handle's copy of the query. The session stays, and `ask` fetches it again."""
-        self._point = None
+        """Ends any stream of steps now. The session stays on the server, and a step reopens it."""
+        self._calls.close()
 
     def _shaped(self, flat: Array, rows: list[int] | None) -> Array:
         return flat.reshape(self.shape if rows is None else (len(rows), self.row_size))
@@ -241,17 +244,16 @@ class Stepper:
         self._sequence += self._sequence > 0
         if self.running and not reply.next.HasField("point"):
             self._widen()
-            self.close()
+            self._point = None
 
     def _step(self, request: step_pb2.StepRequest, gradient: Array) -> Progress:
         reply_bytes = self._size_of(_reply_rows(request)) * self.dtype.itemsize
 
-        def attempt() -> None:
-            with _step_calls.step(self._connection, request, gradient, reply_bytes) as answer:
-                self._accept_reply(request, *answer)
-
+        accept = functools.partial(self._accept_reply, request)
         try:
-            self._connection.retry(attempt)
+            self._connection.retry(
+                lambda: self._calls.attempt(request, gradient, reply_bytes, accept)
+            )
         except (Aborted, FailedPrecondition) as refusal:
             if self.worker is None or refusal.reason == "OTHER_SESSION":
                 raise
