@@ -21,11 +21,10 @@ constexpr const char* kSeparator = "<next record>";
 class OneSession final : public store::Sql, private store::Sql::Row {
  public:
   explicit OneSession(std::vector<std::string> records) : records_(std::move(records)) {
-    for (std::string& record : records_) {
-      if (record.size() < sizeof(uint64_t)) continue;
-      record.resize(record.size() - sizeof(uint64_t));
-      record += core::BytesOf(core::Digest(record));
-    }
+    std::string& snapshot = records_.front();
+    if (snapshot.size() < sizeof(uint64_t)) return;
+    snapshot.resize(snapshot.size() - sizeof(uint64_t));
+    snapshot += core::BytesOf(core::Digest(snapshot));
   }
 
   absl::Status Query(const char* /*sql*/, Parameters parameters, Visitor visit) override {

@@ -179,8 +179,7 @@ void Play(FuzzedDataProvider& input) {
     const bool accepted = SendAny(input, call, state);
     session::SessionState after = *async::Wait(session->Copy());
     // A round whose time is up is closed by any call.
-    Require(accepted || state.policy().has_rounds() ||
-            (after.revision() == state.revision() && after.run().state() == state.run().state()));
+    Require(accepted || state.policy().has_rounds() || Saved(after) == Saved(state));
     state = std::move(after);
   }
   if (!state.policy().has_rounds() && session->UnloadIfIdle())
