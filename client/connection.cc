@@ -115,20 +115,28 @@ absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
   std::optional<Clock::time_point> first_failure;
   std::chrono::milliseconds pause(0);  // A stream that a proxy closed while idle reopens at once.
   bool reported = false;
+  bool in_doubt = false;
+  const auto detection = 2 * PingPeriod(options_);
   while (true) {
     const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY ||
                            channel_->WaitForConnected(std::chrono::system_clock::now() +
                                                       std::chrono::milliseconds(500));
     const Clock::time_point began = Clock::now();
-    absl::Status status = connected ? attempt() : ExplainUnreachable();
+    // A proxy answers pings whether or not it has a server, so only a reply shows that one is
+    // there.
+    absl::Status status = !connected ? ExplainUnreachable()
+                          : in_doubt ? Probe(detection)
+                                     : absl::OkStatus();
+    const bool was_alive = status.ok();
+    if (was_alive) status = attempt();
     if (connected) answered_ = true;
     if (!IsTransient(status)) return status;
 
     // A call that outlasts the pings had a live server, so any earlier outage was over. One that
     // the pings end has been waiting on a dead server for as long as they take.
     const Clock::time_point now = Clock::now();
-    const auto detection = 2 * PingPeriod(options_);
-    if (now - began > detection * 5 / 4 && ReasonOf(status).empty()) first_failure.reset();
+    in_doubt = ReasonOf(status).empty();
+    if (was_alive && in_doubt && now - began > detection * 5 / 4) first_failure.reset();
     const bool was_frozen = absl::StrContains(status.message(), "keepalive") ||
                             absl::StrContains(status.message(), "ping timeout");
     if (!first_failure) first_failure = was_frozen ? std::max(began, now - detection) : now;
@@ -150,6 +158,17 @@ absl::Status Connection::Call(const std::string& session_id,
     AddMetadata(context, session_id);
     return StatusOf(attempt(context), context);
   });
+}
+
+absl::Status Connection::Probe(std::chrono::milliseconds timeout) const {
+  grpc::ClientContext context;
+  AddMetadata(context, "");
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
+  v1::GetServerInfoResponse unused;
+  const absl::Status status = StatusOf(stub_->GetServerInfo(&context, {}, &unused), context);
+  if (status.ok() || !ReasonOf(status).empty()) return absl::OkStatus();
+  return absl::IsDeadlineExceeded(status) ? absl::UnavailableError("the server does not answer")
+                                          : status;
 }
 
 absl::Status Connection::ExplainUnreachable() const {

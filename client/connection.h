@@ -54,6 +54,8 @@ class Connection {
   void AddMetadata(grpc::ClientContext& context, const std::string& session_id) const;
 
  private:
+  // Succeeds if a server replies, even with a refusal.
+  absl::Status Probe(std::chrono::milliseconds timeout) const;
   absl::Status ExplainUnreachable() const;
 
   const ClientOptions options_;

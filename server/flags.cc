@@ -182,7 +182,10 @@ toml::table ReadToml(const std::string& path) {
 
 // A value as it would be typed after its flag, if it is of a type that a flag can have.
 std::optional<std::string> AsArgument(const toml::node& value) {
-  if (const auto* text = value.as_string()) return text->get();
+  if (const auto* text = value.as_string()) {
+    const std::string& typed = text->get();
+    return typed.starts_with("~/") ? Variable("HOME") + typed.substr(1) : typed;
+  }
   if (const auto* number = value.as_integer()) return std::to_string(number->get());
   if (const auto* flag = value.as_boolean()) return flag->get() ? "true" : "false";
   return std::nullopt;
@@ -246,6 +249,13 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     std::ranges::reverse(arguments);  // CLI11 takes them last first.
     app.parse(arguments);
     if (flags.data.empty() && flags.postgres.empty()) throw CLI::RequiredError("--data");
+    // This is what a shell makes of a variable that has not been set.
+    const bool names_tokens = app.count("--token-file") + app.count("--tokens") > 0 ||
+                              std::getenv("GRADUS_TOKENS") != nullptr ||
+                              std::getenv("GRADUS_TOKEN_FILE") != nullptr;
+    if (flags.insecure && names_tokens && flags.tokens.empty() && flags.token_file.empty())
+      throw CLI::ValidationError(
+          "the tokens are given as empty text, so --insecure would admit everyone");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

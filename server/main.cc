@@ -16,12 +16,15 @@
 #include "gradus/server/rpc/service.h"
 #include "gradus/server/salvage/salvage.h"
 #include "gradus/server/store/postgres/database.h"
-#include "gradus/server/store/sqlite/backup.h"
 #include "gradus/server/supervisor.h"
 #include "gradus/server/upgrade/upgrade.h"
 
 namespace gradus::server {
 namespace {
+
+// Callers who have not been admitted may hold this many, so that they cannot use up the
+// descriptors.
+constexpr size_t kOpenConnections = 16;
 
 // Gives an empty text for an empty path.
 absl::StatusOr<std::string> ReadSecret(const std::string& path) {
@@ -78,6 +81,8 @@ class Front {
     GRADUS_ASSIGN_OR_RETURN(
         server_, rpc::Server::Start(options_, std::bind_front(&rpc::Service::Serve, &service_)));
     listener_ = std::move(listener);
+    if (only_local_users && !flags_.allow_group.empty())
+      GRADUS_RETURN_IF_ERROR(listener_->LetAllUsersConnect());
     return listener_->Start(kSpareDescriptors, [this, only_local_users](int connection) {
       const bool admitted =
           !only_local_users || rpc::IsFromAdmittedUser(connection, flags_.allow_group);
@@ -95,8 +100,10 @@ class Front {
         return service_.ServeStranger(flags_.allow_group, stream);
       };
       // The same certificate has served once, so this cannot fail.
-      strangers_ =
-          *rpc::Server::Start({.certificate = options_.certificate, .key = options_.key}, refuse);
+      strangers_ = *rpc::Server::Start({.certificate = options_.certificate,
+                                        .key = options_.key,
+                                        .most_connections = kOpenConnections},
+                                       refuse);
     }
     return *strangers_;
   }
@@ -170,7 +177,8 @@ absl::Status Serve(const Flags& flags) {
   std::unique_ptr<rpc::Listener> probes;
   if (!flags.health.empty()) {
     GRADUS_ASSIGN_OR_RETURN(
-        health, rpc::Server::Start({}, std::bind_front(&rpc::Service::ServeHealth, &service)));
+        health, rpc::Server::Start({.most_connections = kOpenConnections},
+                                   std::bind_front(&rpc::Service::ServeHealth, &service)));
     GRADUS_ASSIGN_OR_RETURN(probes, rpc::Listener::Bind(flags.health, /*public_allowed=*/true));
     GRADUS_RETURN_IF_ERROR(
         probes->Start(/*spare_descriptors=*/8, [&](int connection) { health->Adopt(connection); }));
@@ -192,7 +200,7 @@ absl::Status Run(const Flags& flags) {
   const salvage::Source source{flags.data, flags.postgres};
   if (flags.check) return salvage::Check(source, std::cout);
   if (!flags.salvage.empty()) return salvage::Salvage(source, flags.salvage, std::cout);
-  if (!flags.backup.empty()) return store::BackUpSqlite(flags.data, flags.backup);
+  if (!flags.backup.empty()) return salvage::BackUp(flags.data, flags.backup, std::cout);
   return Serve(flags);
 }
 

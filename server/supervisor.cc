@@ -13,13 +13,12 @@ absl::Status Supervisor::health() const {
   return health_;
 }
 
-void Supervisor::Run(const std::stop_token& stop) {
+void Supervisor::Repeat(const std::stop_token& stop, void (Supervisor::*job)()) {
   std::mutex unshared;
   std::condition_variable_any never;
   for (std::unique_lock lock(unshared); !stop.stop_requested();) {
     try {
-      Check();
-      if (!stop.stop_requested()) Tidy();
+      (this->*job)();
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the next turn tries again.
     }
     never.wait_for(lock, stop, std::chrono::seconds(1), [] { return false; });

@@ -10,8 +10,8 @@
 
 namespace gradus::server {
 
-// Checks the store and tidies up, once a second. It has a thread of its own, so that a store which
-// hangs holds up neither the reports of health nor a stop.
+// Checks the store and tidies up, once a second. Each has a thread of its own, so that a store
+// which hangs holds up neither the reports of health nor a stop.
 class Supervisor {
  public:
   Supervisor(store::Store& store, session::SessionTable& sessions)
@@ -22,7 +22,7 @@ class Supervisor {
   uint64_t session_count() const { return session_count_; }
 
  private:
-  void Run(const std::stop_token& stop);
+  void Repeat(const std::stop_token& stop, void (Supervisor::*job)());
   void Check();
   void Tidy();
 
@@ -33,7 +33,8 @@ class Supervisor {
   std::optional<std::chrono::steady_clock::time_point> check_began_;
   std::atomic<uint64_t> session_count_ = 0;
   std::string tidying_fault_;
-  std::jthread thread_{[this](const std::stop_token& stop) { Run(stop); }};
+  std::jthread checker_{[this](const std::stop_token& stop) { Repeat(stop, &Supervisor::Check); }};
+  std::jthread tidier_{[this](const std::stop_token& stop) { Repeat(stop, &Supervisor::Tidy); }};
 };
 
 }  // namespace gradus::server

@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -118,6 +119,11 @@ Listener::~Listener() {
   if (thread_.joinable()) thread_.join();
   close(socket_);
   if (!path_.empty()) unlink(path_.c_str());
+}
+
+absl::Status Listener::LetAllUsersConnect() {
+  if (path_.empty() || chmod(path_.c_str(), DEFFILEMODE) == 0) return absl::OkStatus();
+  return CannotListen(address_, FromErrno());
 }
 
 absl::Status Listener::Start(int spare_descriptors, std::function<void(int)> take) {

@@ -21,6 +21,9 @@ class Listener {
                                                         bool public_allowed);
   ~Listener();
 
+  // Without this, only its owner can open a Unix socket.
+  absl::Status LetAllUsersConnect();
+
   // Gives each connection's descriptor to `take`, on a thread of its own. While fewer than
   // `spare_descriptors` are left to the process, new connections wait.
   absl::Status Start(int spare_descriptors, std::function<void(int)> take);

@@ -1,6 +1,10 @@
 #include "gradus/server/rpc/server.h"
 
+#include <fcntl.h>
 #include <grpcpp/grpcpp.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <climits>
 
@@ -74,7 +78,26 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Ha
   return self;
 }
 
+// gRPC does not say when it closes a connection, and the descriptor may then be another file's. So
+// a connection is known by its inode.
+void Server::CountConnection(int connection, size_t most) {
+  const auto inode_of = [](int descriptor) {
+    struct stat status{};
+    return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+  };
+  const std::lock_guard lock(mutex_);
+  std::erase_if(connections_,
+                [&](const auto& known) { return inode_of(known.first) != known.second; });
+  connections_.emplace_back(connection, inode_of(connection));
+  if (connections_.size() <= most) return;
+  const int oldest = fcntl(connections_.front().first, F_DUPFD_CLOEXEC, 0);
+  if (inode_of(oldest) == connections_.front().second) shutdown(oldest, SHUT_RDWR);
+  close(oldest);
+  connections_.erase(connections_.begin());
+}
+
 void Server::Adopt(int connection) {
+  if (options_.most_connections) CountConnection(connection, *options_.most_connections);
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
   parameters.fd = connection;
   acceptor_->HandleNewConnection(&parameters);

@@ -43,6 +43,8 @@ class Server {
     // For messages that have not been read yet. Past it, gRPC cuts streams.
     size_t buffer_bytes = 0;
     size_t most_threads = 1;
+    // Past this many, the oldest is cut.
+    std::optional<size_t> most_connections;
   };
 
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options, Handler handler);
@@ -55,6 +57,7 @@ class Server {
 
  private:
   Server(const Options& options, Handler handler);
+  void CountConnection(int connection, size_t most);
   async::Task<> AcceptCalls();
   void Poll(size_t index);
   void CountCalls(int64_t change);
@@ -72,6 +75,7 @@ class Server {
   std::mutex mutex_;
   std::condition_variable more_calls_;
   std::list<Stream*> streams_;
+  std::vector<std::pair<int, ino_t>> connections_;  // It is empty unless they have a limit.
   async::TaskGroup calls_;
   std::vector<std::thread> threads_;
 };

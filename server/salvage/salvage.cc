@@ -19,6 +19,33 @@ using session::SessionState;
 using store::Path;
 using store::Store;
 
+struct StoredContribution {
+  store::ContributionName name;
+  uint64_t digest;
+  std::string header;
+  std::string payload;
+};
+
+// Reads and checks the contributions to a session's open round.
+absl::StatusOr<std::vector<StoredContribution>> ReadRound(Store& source,
+                                                          const SessionState& state) {
+  std::vector<StoredContribution> round;
+  if (!state.policy().has_rounds()) return round;
+  GRADUS_ASSIGN_OR_RETURN(const auto digests, source.Contributions(state.uid(), state.next_step()));
+  for (const auto& [worker, digest] : digests) {
+    const store::ContributionName name{state.next_step(), worker};
+    GRADUS_ASSIGN_OR_RETURN(
+        const auto stored,
+        source.Read(state.uid(), store::RecordKind::kContribution, name.place()));
+    std::string payload(stored.size - stored.header.size(), '\0');
+    GRADUS_RETURN_IF_ERROR(core::ReadExactly(stored.payload, payload));
+    GRADUS_RETURN_IF_ERROR(
+        format::Decoder::Read(stored.header, core::FromString(payload)).status());
+    round.push_back({name, digest, stored.header, std::move(payload)});
+  }
+  return round;
+}
+
 // Goes through the sessions of one store, and copies them to `target` unless that is null.
 class Inspection {
  public:
@@ -91,15 +118,18 @@ class Inspection {
     absl::StatusOr<SessionState> state = log.ReadSnapshot(source, head);
     absl::Status fault = session::ReadSummary(head).status();
     fault.Update(state.ok() ? log.Replay(source, head, *state) : state.status());
+    const auto round = fault.ok() ? ReadRound(source, *state) : fault;
+    fault = round.status();
     if (absl::IsUnavailable(fault)) return fault;
     if (fault.ok()) {
       ++whole_;
-      return target_ != nullptr ? Copy(source, head, *state) : absl::OkStatus();
+      return target_ != nullptr ? Copy(head, *state, *round) : absl::OkStatus();
     }
     // On PostgreSQL, servers may have replaced the session's records meanwhile.
     const absl::StatusOr<store::Head> now = source.ReadHead(head.name);
     if (source.shared() && absl::IsNotFound(now.status())) return absl::OkStatus();
-    if (now.ok() && (now->uid != head.uid || now->snapshot_revision != head.snapshot_revision))
+    if (now.ok() && (now->uid != head.uid || now->snapshot_revision != head.snapshot_revision ||
+                     now->revision != head.revision))
       return Visit(source, *now);
 
     ++damaged_;
@@ -109,6 +139,8 @@ class Inspection {
         GRADUS_ASSIGN_OR_RETURN(const std::string id, CopySoundPart(source, head, *state));
         text = fmt::format("it is damaged; its first {} steps have been saved as {}",
                            state->run().progress().steps, id);
+      } else if (head.summary.empty()) {
+        text = "it is damaged, and nothing of it could be saved";
       }
       store::Revision placeholder = session::Placeholder(head, {fault.code(), text});
       GRADUS_RETURN_IF_ERROR(target_->Commit({&placeholder, 1}));
@@ -119,18 +151,13 @@ class Inspection {
     return absl::OkStatus();
   }
 
-  absl::Status Copy(Store& source, const store::Head& head, const SessionState& state) {
+  absl::Status Copy(const store::Head& head, const SessionState& state,
+                    std::span<const StoredContribution> round) {
     store::Revision copy = SessionLog().Start(head.name, state, head.expires);
     GRADUS_RETURN_IF_ERROR(target_->Commit({&copy, 1}));
-    GRADUS_ASSIGN_OR_RETURN(const auto digests, source.Contributions(head.uid, state.next_step()));
-    for (const auto& [worker, digest] : digests) {
-      const store::ContributionName name{state.next_step(), worker};
-      const auto stored = source.Read(head.uid, store::RecordKind::kContribution, name.place());
-      std::string payload(stored.ok() ? stored->size - stored->header.size() : 0, '\0');
-      // The round will report a worker whose contribution is damaged as missing.
-      if (!stored.ok() || !core::ReadExactly(stored->payload, payload).ok()) continue;
+    for (const auto& [name, digest, header, payload] : round) {
       GRADUS_RETURN_IF_ERROR(target_->AddContribution(head.uid, copy.head.Checksum(), name, digest,
-                                                      {stored->header, {payload}}));
+                                                      {header, {payload}}));
     }
     return absl::OkStatus();
   }
@@ -172,11 +199,20 @@ absl::Status Check(const Source& source, std::ostream& report) {
 }
 
 absl::Status Salvage(const Source& source, const Path& target, std::ostream& report) {
-  GRADUS_RETURN_IF_ERROR(store::MakeFolderForCopy(target));
-  GRADUS_RETURN_IF_ERROR(store::BuildStore(target, store::SystemFiles(), [&](Store& copy) {
-    return Inspection(&copy, report).Run(source, target);
-  }));
-  return store::PublishCopy(target, store::kStoreVersion);
+  const auto fill = [&](Store& copy) { return Inspection(&copy, report).Run(source, target); };
+  return store::MakeCopy(target, store::kStoreVersion,
+                         [&] { return store::BuildStore(target, store::SystemFiles(), fill); });
+}
+
+absl::Status BackUp(const Path& folder, const Path& target, std::ostream& report) {
+  GRADUS_RETURN_IF_ERROR(store::BackUpSqlite(folder, target));
+  // A good backup must not be dropped in favour of a damaged one.
+  Inspection inspection(nullptr, report);
+  GRADUS_RETURN_IF_ERROR(inspection.Run({.folder = target}, target));
+  if (!inspection.found_damage()) return absl::OkStatus();
+  return core::Error(
+      core::kDamaged,
+      "the backup has been made, but has damaged sessions, so keep the older ones too");
 }
 
 }  // namespace gradus::salvage

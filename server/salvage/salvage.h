@@ -24,4 +24,7 @@ absl::Status Check(const Source& source, std::ostream& report);
 // "ID.salvaged".
 absl::Status Salvage(const Source& source, const store::Path& target, std::ostream& report);
 
+// Copies a data folder as it is, and then checks the copy.
+absl::Status BackUp(const store::Path& folder, const store::Path& target, std::ostream& report);
+
 }  // namespace gradus::salvage

@@ -27,15 +27,16 @@ absl::StatusOr<Handle> FindPlace(SessionTable& table, const NewSession& name) {
 absl::Status CheckRoundFits(const Limits& limits, const core::Spec& spec, const Policy& policy,
                             size_t dimension) {
   if (!policy.has_rounds() || spec.row_size > 0) return absl::OkStatus();
-  const uint32_t quorum = policy.workers.value_or(Workers()).quorum();
+  // A round stays open for all of its workers, even once it has a quorum.
+  const uint32_t workers = policy.workers.value_or(Workers()).count;
   const size_t gradient = dimension * core::SizeOf(spec.data_type);
-  const size_t bytes = core::PeakBytes(spec, dimension) + quorum * gradient;
+  const size_t bytes = core::PeakBytes(spec, dimension) + workers * gradient;
   if (bytes <= limits.memory_bytes) return absl::OkStatus();
   return core::Error(
       core::kOverLimit,
       "the session with a round of {} workers needs {} bytes of memory; the server's "
       "limit is {} (--memory)",
-      quorum, bytes, limits.memory_bytes);
+      workers, bytes, limits.memory_bytes);
 }
 
 absl::Status CheckRoomForOneMore(SessionTable& table) {

@@ -17,7 +17,7 @@ std::string Tables(std::string_view bytes_type) {
       PRIMARY KEY (uid, kind, revision));
     CREATE TABLE unfinished_deletes (uid {0} PRIMARY KEY);
     CREATE TABLE counters (
-      id BIGINT PRIMARY KEY, sessions BIGINT NOT NULL, empty_writes BIGINT NOT NULL);
+      id BIGINT PRIMARY KEY, sessions BIGINT NOT NULL, headless_writes BIGINT NOT NULL);
     INSERT INTO counters VALUES (0, 0, 0);)",
                      bytes_type);
 }

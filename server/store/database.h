@@ -67,11 +67,13 @@ struct CommitNote {
   std::string key;
   std::string uid;
   uint64_t revision = 0;
+  // A contribution to a round moves no head, so it is known by the store's count of such writes.
+  uint64_t headless_writes = 0;
 
   bool is_delete() const { return uid.empty(); }
-  // Whether a session with this head has the commit.
-  bool IsIn(std::string_view head_uid, uint64_t head_revision) const {
-    return head_uid == uid && head_revision >= revision;
+  // Whether a store with this head and this count has the commit.
+  bool IsIn(std::string_view head_uid, uint64_t head_revision, uint64_t count) const {
+    return head_uid == uid && head_revision >= revision && count >= headless_writes;
   }
 };
 
@@ -129,10 +131,10 @@ class OpenTransaction final : public Database {
   Sql& sql_;
 };
 
-// Makes a transaction a real write. Once it has been committed, all earlier commits are durable
-// too.
+// Makes a transaction that moves no head a real write, and counts it. Once it has been committed,
+// all earlier commits are durable too.
 inline absl::Status WriteSomething(Sql& sql) {
-  return sql.Run("UPDATE gradus.counters SET empty_writes = empty_writes + 1");
+  return sql.Run("UPDATE gradus.counters SET headless_writes = headless_writes + 1");
 }
 
 // The statements that make the tables, given the database's name for a column of bytes.

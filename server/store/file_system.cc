@@ -186,9 +186,16 @@ absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what) {
 
 absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder) {
   LockFile lock = OpenBackupLock(data_folder);
+  // If root has just made the file, the folder's owner must still be able to open it.
+  if (struct stat folder{}; lock && stat(data_folder.c_str(), &folder) == 0)
+    std::ignore = fchown(fileno(lock.get()), folder.st_uid, folder.st_gid);
   // No server can be using a folder that is read-only.
   if (lock ? flock(fileno(lock.get()), LOCK_EX) == 0 : errno == EROFS) return lock;
   return SystemFailure("lock", data_folder);
+}
+
+absl::Status CheckBackupLock(const Path& data_folder) {
+  return Check(OpenBackupLock(data_folder) != nullptr, "open gradus.backup.lock in", data_folder);
 }
 
 LockFile ExcludeBackups(const Path& data_folder) {

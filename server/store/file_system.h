@@ -76,6 +76,8 @@ absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what);
 // A backup runs in another process, so it meets the server at a lock in the data folder. While it
 // holds that, the server makes no checkpoint, and neither reuses nor removes a segment.
 absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder);
+// A server that could not open that lock would never free any disk.
+absl::Status CheckBackupLock(const Path& data_folder);
 // Gives null if a backup is under way.
 LockFile ExcludeBackups(const Path& data_folder);
 

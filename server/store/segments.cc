@@ -47,12 +47,12 @@ Segments::~Segments() { RemoveSpares(Clock::time_point::max()).IgnoreError(); }
 
 absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
   const size_t capacity = CapacityFor(size);
-  const uint64_t spare = TakeSpare(capacity);
-  const uint64_t id = spare != 0 ? spare : NewBlobId();
+  const Blob spare = TakeSpare(capacity);
+  const uint64_t id = spare.id != 0 ? spare.id : NewBlobId();
   // Spares never raise the peak on disk: a blob that none of them fits first frees as much as it
   // takes.
-  if (spare == 0) RemoveSpares(Clock::time_point::max(), /*most_bytes=*/capacity).IgnoreError();
-  const absl::Status status = Fill(id, spare == 0, parts, capacity);
+  if (spare.id == 0) RemoveSpares(Clock::time_point::max(), /*most_bytes=*/capacity).IgnoreError();
+  const absl::Status status = Fill(id, spare, parts, capacity);
   if (status.ok()) return id;
   // After a failed write or sync, nothing about the file can be trusted. The disk may be full, so
   // the spares go too.
@@ -62,16 +62,18 @@ absl::StatusOr<uint64_t> Segments::Prepare(Parts parts, size_t size) {
   return absl::IsDataLoss(status) ? core::MakeError(kStoreFailed, core::Message(status)) : status;
 }
 
-uint64_t Segments::TakeSpare(size_t capacity) {
+Blob Segments::TakeSpare(size_t capacity) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(spares_, capacity, &Spare::capacity);
-  if (found == spares_.end() || IsBackupUnderWay()) return 0;
-  const uint64_t id = found->id;
+  const auto found = std::ranges::find(spares_, capacity,
+                                       [](const Spare& spare) { return CapacityFor(spare.size); });
+  if (found == spares_.end() || IsBackupUnderWay()) return {};
+  const Blob held{found->id, found->size};
   spares_.erase(found);
-  return id;
+  return held;
 }
 
-absl::Status Segments::Fill(uint64_t id, bool is_new, Parts parts, size_t capacity) {
+absl::Status Segments::Fill(uint64_t id, const Blob& spare, Parts parts, size_t capacity) {
+  const bool is_new = spare.id == 0;
   const Path path = FileIn(data_folder_, id);
   GRADUS_ASSIGN_OR_RETURN(const auto file,
                           is_new ? files_.Create(path, capacity) : files_.Open(path));
@@ -80,6 +82,11 @@ absl::Status Segments::Fill(uint64_t id, bool is_new, Parts parts, size_t capaci
     GRADUS_RETURN_IF_ERROR(file->Write(offset, part));
     offset += part.size();
   }
+  // The end of a longer blob would outlive the deletion of its session.
+  static constexpr std::array<char, size_t{64} << 10> kZeros{};
+  for (; offset < spare.size; offset += kZeros.size())
+    GRADUS_RETURN_IF_ERROR(
+        file->Write(offset, {kZeros.data(), std::min(kZeros.size(), spare.size - offset)}));
   GRADUS_RETURN_IF_ERROR(file->Sync());
   return is_new ? files_.SyncFolder(FolderIn(data_folder_)) : absl::OkStatus();
 }
@@ -95,7 +102,7 @@ absl::Status Segments::Delete(Sql& /*sql*/, uint64_t id) {
 
 void Segments::Release(const Blob& blob) {
   const std::lock_guard lock(mutex_);
-  spares_.push_back({blob.id, CapacityFor(blob.size), Clock::now()});
+  spares_.push_back({blob.id, blob.size, Clock::now()});
 }
 
 // A commit that SQLite reports as failed may still be in its log, and come back after a crash. So
@@ -150,7 +157,7 @@ absl::Status Segments::RemoveSpares(Clock::time_point released_before, size_t mo
         spares_, [&](const Spare& spare) { return spare.released < released_before; });
     if (old == spares_.end() || IsBackupUnderWay()) return absl::OkStatus();
     const uint64_t id = old->id;
-    freed += old->capacity;
+    freed += CapacityFor(old->size);
     spares_.erase(old);
     lock.unlock();
     if (absl::Status removed = files_.Remove(FileIn(data_folder_, id)); !removed.ok()) {

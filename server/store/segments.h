@@ -37,16 +37,16 @@ class Segments final : public Blobs {
  private:
   struct Spare {
     uint64_t id;
-    size_t capacity;
+    size_t size;  // That of the blob which it held. There are only zeros after that.
     std::chrono::steady_clock::time_point released;
   };
 
   Segments(Path data_folder, FileSystem& files, Database& database)
       : data_folder_(std::move(data_folder)), files_(files), database_(database) {}
 
-  // Gives 0 if there is none of that capacity.
-  uint64_t TakeSpare(size_t capacity);
-  absl::Status Fill(uint64_t id, bool is_new, Parts parts, size_t capacity);
+  // Gives the blob that it held, or one with the id 0 if there is none of that capacity.
+  Blob TakeSpare(size_t capacity);
+  absl::Status Fill(uint64_t id, const Blob& spare, Parts parts, size_t capacity);
   absl::Status CheckUncertain();
   absl::Status RemoveSpares(std::chrono::steady_clock::time_point released_before,
                             size_t most_bytes = SIZE_MAX);

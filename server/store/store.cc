@@ -133,7 +133,7 @@ absl::Status Store::Prepare(Transaction transaction) {
     const absl::StatusOr<Blob> blob = PrepareBlob(transaction[i].record);
     if (!blob.ok()) {
       for (const Revision& earlier : transaction.first(i)) FinishBlob(earlier.blob, blob.status());
-      return NoteFailure(blob.status());
+      return blob.status();
     }
     transaction[i].blob = *blob;
   }
@@ -143,7 +143,9 @@ absl::Status Store::Prepare(Transaction transaction) {
 absl::StatusOr<Blob> Store::PrepareBlob(const Record& record) {
   Blob blob{.size = record.payload_size()};
   if (blob.size <= kLargestInlinePayload) return blob;
-  GRADUS_ASSIGN_OR_RETURN(blob.id, blobs_->Prepare(record.payload, blob.size));
+  const absl::StatusOr<uint64_t> id = blobs_->Prepare(record.payload, blob.size);
+  GRADUS_RETURN_IF_ERROR(NoteFailure(id.status()));
+  blob.id = *id;
   return blob;
 }
 
@@ -251,13 +253,21 @@ absl::Status Store::AddContribution(const std::string& uid, uint64_t head_checks
                                     const ContributionName& name, uint64_t digest,
                                     const Record& record) {
   GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(record));
+  CommitNote note{.uid = uid};
   absl::Status status = Write([&](Sql& sql) {
     if (blob.id != 0) GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blob.id, record.payload));
     // This changes nothing, but locks the head against other servers until the commit.
-    GRADUS_RETURN_IF_ERROR(sql.Run(
-        "UPDATE gradus.session_heads SET revision = revision WHERE uid = $1 AND checksum = $2",
-        {uid, head_checksum}));
+    GRADUS_RETURN_IF_ERROR(sql.Query(
+        "UPDATE gradus.session_heads SET revision = revision WHERE uid = $1 AND checksum = $2"
+        " RETURNING name, revision",
+        {uid, head_checksum},
+        [&](const Sql::Row& row) { note = {row.Bytes(0), uid, row.Unsigned(1)}; }));
     GRADUS_RETURN_IF_ERROR(CheckHeadMatched(sql));
+    if (!shared()) {
+      GRADUS_RETURN_IF_ERROR(WriteSomething(sql));
+      GRADUS_ASSIGN_OR_RETURN(note.headless_writes,
+                              sql.Number("SELECT headless_writes FROM gradus.counters"));
+    }
     GRADUS_ASSIGN_OR_RETURN(const uint64_t taken,
                             sql.Number("SELECT count(*) FROM gradus.session_records WHERE uid = $1 "
                                        "AND kind = 2 AND revision = $2",
@@ -266,6 +276,7 @@ absl::Status Store::AddContribution(const std::string& uid, uint64_t head_checks
     return InsertRecord(sql, {uid, RecordKind::kContribution, name.place()}, digest, record, blob);
   });
   FinishBlob(blob, status);
+  if (status.ok()) database_->Note({&note, 1}).IgnoreError();
   return status;
 }
 
@@ -303,6 +314,7 @@ absl::Status Store::Postpone(const std::string& uid, int64_t expires) {
 
 absl::Status Store::Delete(const SessionName& name, const std::string& uid,
                            std::optional<int64_t> expired_by) {
+  if (!shared() && absl::IsNotFound(ReadHead(name).status())) return NoSuchSession(name);
   const CommitNote note{.key = name.ToKey()};
   GRADUS_RETURN_IF_ERROR(database_->Note({&note, 1}));
   // Only the head goes in this commit, which is therefore small enough for a full disk.

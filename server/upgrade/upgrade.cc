@@ -6,7 +6,6 @@
 
 #include "gradus/server/session/persistence/session_log.h"
 #include "gradus/server/store/postgres/database.h"
-#include "gradus/server/store/segments.h"
 #include "gradus/server/store/sqlite/folder.h"
 #include "gradus/server/upgrade/replay.h"
 
@@ -77,18 +76,6 @@ absl::Status Refusal(std::string_view place, std::string_view advice, const absl
 
 constexpr std::string_view kKeptDatabase = "gradus.format1.db";
 
-absl::Status RemoveNewFiles(const Path& folder, store::FileSystem& files) {
-  const Path segments = store::Segments::FolderIn(folder);
-  GRADUS_RETURN_IF_ERROR(files.Remove(store::NewDatabaseIn(folder)));
-  GRADUS_RETURN_IF_ERROR(store::MakePrivateFolder(segments));
-  GRADUS_ASSIGN_OR_RETURN(const auto ids, store::Segments::FoundIn(folder, files));
-  for (const uint64_t id : ids)
-    GRADUS_RETURN_IF_ERROR(files.Remove(store::Segments::FileIn(folder, id)));
-  // Release 0.1 did not reserve the folder's name, so it stays if the user has anything in it.
-  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> left, files.List(segments));
-  return left.empty() ? files.Remove(segments) : absl::OkStatus();
-}
-
 // Refuses at once if the disk cannot even hold a copy of the old snapshots.
 absl::Status CheckFreeSpace(store::Sql& old, const Path& folder) {
   const uint64_t needed = OldSnapshotBytes(old).value_or(0);
@@ -103,7 +90,7 @@ absl::Status CheckFreeSpace(store::Sql& old, const Path& folder) {
 absl::Status PrepareSqlite(std::unique_ptr<store::Sqlite> old, const Path& folder,
                            store::FileSystem& files) {
   const Path database = store::DatabaseIn(folder);
-  GRADUS_RETURN_IF_ERROR(RemoveNewFiles(folder, files));
+  GRADUS_RETURN_IF_ERROR(store::RemoveNewFiles(folder, files));
   GRADUS_RETURN_IF_ERROR(CheckFreeSpace(*old, folder));
   size_t failures = 0;
   GRADUS_RETURN_IF_ERROR(store::BuildStore(folder, files, [&](store::Store& target) {
@@ -135,7 +122,7 @@ absl::Status UpgradeSqlite(const Path& folder, store::FileSystem& files) {
   if (image.version() != 1) return absl::OkStatus();
   GRADUS_ASSIGN_OR_RETURN(auto old, store::Sqlite::OpenPlain(database, files));
   if (const absl::Status prepared = PrepareSqlite(std::move(old), folder, files); !prepared.ok()) {
-    RemoveNewFiles(folder, files).IgnoreError();
+    store::RemoveNewFiles(folder, files).IgnoreError();
     return Refusal(folder.string(),
                    "The upgrade needs room on the disk for a second copy of the sessions; until "
                    "then, release 0.1 can still serve the store",

@@ -34,15 +34,26 @@ TEST(NumberFiles, StrayWordOrWrongCountNamesTheLine) {
 }
 
 TEST(VectorFiles, ReadAsPeopleAndTheirToolsSaveThem) {
-  for (const char* text :
-       {"1.5 1.5 -2", "# the start\n1.5 # a\n1.5\n\n-2\n", "2*1.5, -2", "[1.5, 1.5, -2]",
-        "[[1.5,1.5],\n [-2]]", "[ 1.5  1.5 -2. ]", ",0\n0,1.5\n1,1.5\n2,-2.0\n",
-        ",x0\r\n7,1.5\r\n3,1.5\r\n9,-2\r\n", ",0\nk1,1.5\nk2,1.5\nk3,-2\n",
-        "k1,1.5\nk2,1.5\nk3,-2\n", "name;value\nk1;1.5\nk2;1.5\nk3;-2\n",
-        "\"\",\"x\"\n\"1\",1.5\n\"2\",1.5\n\"3\",-2\n", "\"x\"\n\"1\" 1.5\n\"2\" 1.5\n\"3\" -2\n",
-        "Start of run 7\n\nx0\n1.5\n1.5\n-2\n", "a,b,c\n1.5,1.5,-2\n", ",a,b,c\n0,1.5,1.5,-2\n",
-        "Run 7, March\n,0\n0,1.5\n1,1.5\n2,-2\n", "\t0\n0\t1.5\n1\t1.5\n2\t-2\n",
-        "1.5,,\n1.5,,\n,,\n-2,,\n"}) {
+  for (const char* text : {"1.5 1.5 -2",
+                           "# the start\n1.5 # a\n1.5\n\n-2\n",
+                           "2*1.5, -2",
+                           "[1.5, 1.5, -2]",
+                           "[[1.5,1.5],\n [-2]]",
+                           "[ 1.5  1.5 -2. ]",
+                           ",0\n0,1.5\n1,1.5\n2,-2.0\n",
+                           ",x0\r\n7,1.5\r\n3,1.5\r\n9,-2\r\n",
+                           ",0\nk1,1.5\nk2,1.5\nk3,-2\n",
+                           "k1,1.5\nk2,1.5\nk3,-2\n",
+                           "name;value\nk1;1.5\nk2;1.5\nk3;-2\n",
+                           "\"\",\"x\"\n\"1\",1.5\n\"2\",1.5\n\"3\",-2\n",
+                           "\"x\"\n\"1\" 1.5\n\"2\" 1.5\n\"3\" -2\n",
+                           "Start of run 7\n\nx0\n1.5\n1.5\n-2\n",
+                           "a,b,c\n1.5,1.5,-2\n",
+                           ",a,b,c\n0,1.5,1.5,-2\n",
+                           "Run 7, March\n,0\n0,1.5\n1,1.5\n2,-2\n",
+                           "\t0\n0\t1.5\n1\t1.5\n2\t-2\n",
+                           "1.5,,\n1.5,,\n,,\n-2,,\n",
+                           "[1]  1.5  1.5\n[3] -2.0\n"}) {
     const absl::StatusOr<std::vector<double>> values = ParseVector(text);
     ASSERT_TRUE(values.ok()) << text << values.status();
     EXPECT_EQ(*values, (std::vector{1.5, 1.5, -2.0})) << text;
@@ -62,6 +73,16 @@ TEST(VectorFiles, ThatCouldBeReadInTwoWaysOrLackANumberNameTheLine) {
                                                 {"index,value\n1,1.5\n2,2.5\n", 2},
                                                 {",0\n0,1.5\n1,\n2,3.5\n", 3},
                                                 {"NA\n2\n3\n", 1},
+                                                {"None\n2.5\n", 1},
+                                                {"np.float64(1.5)\n2.5\n", 1},
+                                                {"\u20131.5\n2.5\n", 1},
+                                                {"1.5\n#N/A\n3.5\n", 2},
+                                                {"1.5,#VALUE!,3.5", 1},
+                                                {"1.5\t#N/A\t3.5", 1},
+                                                {"#DIV/0!\n2.5\n3.5\n", 1},
+                                                {"1.5\t\t3.5", 1},
+                                                {"0,1,2\n1.5,2.5,3.5\n", 1},
+                                                {"id,x\n3,1.5\n7,2.5\n9,3.5\n", 2},
                                                 {"l.5\n2\n3\n", 1},
                                                 {"x\n1\nNA\n3\n", 3},
                                                 {"[1, 2,\n3", 2},
@@ -72,6 +93,12 @@ TEST(VectorFiles, ThatCouldBeReadInTwoWaysOrLackANumberNameTheLine) {
                                                 {",0\n0,\n1,2.5\n2,3.5\n", 2}}) {
     EXPECT_TRUE(Refused(ParseVector(text), kBadInput, fmt::format("line {}", line))) << text;
   }
+}
+
+TEST(NumberFiles, InfinitiesAndNansOfMicrosoftsLibraryAreNotComments) {
+  EXPECT_THAT(
+      Must(ParseNumbers("1.#INF -1.#INF00 -1.#IND 1.#QNAN0 2 #TODO: 3")).values,
+      ::testing::ElementsAre(HUGE_VAL, -HUGE_VAL, ::testing::IsNan(), ::testing::IsNan(), 2));
 }
 
 TEST(NumberFiles, ReadBackToTheSameBits) {
@@ -118,10 +145,26 @@ TEST(Datasets, RowNamesFromRAreNotAFeature) {
   }
 }
 
+TEST(Datasets, IndexOrNumberedHeaderIsNeverTakenForData) {
+  // Each row is formatted from its number, which counts from 1, and its class.
+  const auto parse = [](std::string text, const char* row) {
+    for (int i = 1; i <= 12; ++i) text += fmt::format(fmt::runtime(row), i, i % 2);
+    return ParseDataset(text);
+  };
+  EXPECT_TRUE(
+      Refused(parse("0,1,2\n", "{0}.5,0.{0},{1}\n"), kBadInput, "line 1 could be a header"));
+  EXPECT_TRUE(Refused(parse("", "{0},{0}.5,{1}\n"), kBadInput, "line 1: the first column"));
+  EXPECT_EQ(Must(parse("", "\"{0}\" {0}.5 {1}\n")).features.cols(), 1);
+  EXPECT_EQ(Must(parse("Unnamed: 0,a,y\n", "{0},{0}.5,{1}\n")).features.cols(), 1);
+  EXPECT_EQ(Must(parse("day,a,y\n", "{0},{0}.5,{1}\n")).features.cols(), 2);
+}
+
 TEST(Datasets, MissingValueIsNeverSkippedOrTakenForAClass) {
   for (const auto& [text, words] : std::vector<std::pair<std::string, std::string>>{
            {"NA,0\n3,1\n5,0\n", "line 1, column 1: \"NA\" is a missing value"},
            {"NA,NA,no\n3,4,yes\n5,6,no\n", "line 1, column 1"},
+           {"None,None,no\n3,4,yes\n5,6,no\n", "line 1, column 1"},
+           {"1,no\n2,yes\n3,#DIV/0!\n", "line 3: the label"},
            {"1,2,NA\n3,4,1\n5,6,0\n", "line 1: the label \"NA\""},
            {"a,y\n1,no\n2,yes\n3,NA\n4,no\n5,yes\n6,no\n", "line 4: the label \"NA\""}}) {
     EXPECT_TRUE(Refused(ParseDataset(text), kBadInput, words)) << text;

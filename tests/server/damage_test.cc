@@ -138,6 +138,29 @@ TEST_F(Damage, LogThatIsCutOrGoneCostsTheSessionsThatHadStepsInIt) {
   EXPECT_EQ(DamagedIn(files), 10);
 }
 
+// The witness forgets at a checkpoint, so the log before it must count for nothing afterwards.
+TEST_F(Damage, LogThatIsCutJustAfterACheckpointTakesNoStepBack) {
+  testing::FaultyDisk disk;
+  Put(stopped_, disk);
+  Files files;
+  {
+    Service service(folder_, {}, disk);
+    const auto generation = [&] {
+      return Must(store::Testimony::Read(folder_.path(), disk)).generation;
+    };
+    for (uint64_t step = 0, first = generation(); generation() == first; ++step) {
+      const std::string id = fmt::format("session-{}", 1 + step % 2);
+      Must(service.Advance(id));
+      saved_[id] = Saved(Must(service.Read(id)));
+    }
+    files = disk.Contents();
+  }
+  for (const size_t bytes : {3'000'000, 1'000'000, 200'000}) {
+    files[log_].resize(bytes);
+    EXPECT_EQ(DamagedIn(files), 0) << bytes;
+  }
+}
+
 TEST_F(Damage, DatabaseThatIsCutOrGoneLosesNoSessionInSilence) {
   for (const Files* whole : {&crashed_, &stopped_}) {
     for (const bool has_notes : {true, false}) {

@@ -83,6 +83,8 @@ NOT_RUN = {
     "./dev serve": "It builds the project, and then takes the user's own port and data folder.",
     "./dev build\nninja": "It installs into the system. test_packages.py checks the packages.",
     "pip install": "It changes the environment. test_packaging.py installs the package apart.",
+    "export GRADUS_TOKEN=$(openssl rand -hex 32)\ndocker": "It needs Docker and a cluster.",
+    "sudo groupadd": "It changes the system's groups. test_leaks.py checks --allow-group.",
     "docker compose": "It needs Docker and a cluster. test_containers.py checks these files.",
     "gradus (CLI) ─": "It is a diagram.",
     "α ← max(": "It is a formula.",
@@ -99,7 +101,7 @@ _BOWL = """
 _SERVE = """
     export GRADUS_LISTEN=127.0.0.1:0 XDG_STATE_HOME=$PWD
     gradus-server() {
-      if [[ $* == *--backup* ]]; then command gradus-server "$@"; return; fi
+      if [[ $* =~ --(backup|check|salvage) ]]; then command gradus-server "$@"; return; fi
       : > log
       env gradus-server "$@" 2> log &
       local server=$! code=0
@@ -224,7 +226,39 @@ FRAMES_OF_0_1 = {
 }
 
 # Frames for blocks that were written since go here.
-FRAMES = FRAMES_OF_0_1 | {}
+FRAMES = FRAMES_OF_0_1 | {
+    "while :; do\n  gradus ask ID": Frame(
+        "sh",
+        _BOWL
+        + """
+    gradus create ID --method gradient_descent --set learning_rate=0.25 --start start.txt --max-steps 3
+    (
+    BLOCK
+    )
+    gradus solution ID  # 1.25
+    """,
+    ),
+    "gradus-server --data DIR --check": Frame(
+        "sh",
+        _SERVE
+        + """
+    ln -s data DIR
+    gradus create kept --method adam --dimension 1
+    BLOCK
+    gradus-server --data NEW_DIR
+    cat served  # kept new
+    """,
+    ),
+    "gradus show ID.salvaged": Frame(
+        "sh",
+        """
+    gradus create ID --method adam --dimension 1
+    gradus create ID.salvaged --method adam --start <(echo 7)
+    BLOCK
+    gradus solution ID  # 7
+    """,
+    ),
+}
 
 _MARK = "-- a promise --"
 

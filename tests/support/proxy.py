@@ -48,6 +48,7 @@ def failing_postgres(url, delivered):
     """Passes `statements_left` statements to the database, and cuts the connection at the next.
 
     With `delivered`, the database runs that one too, and only its answer is lost. It has `url`.
+    The first `spared` connections pass all of theirs.
     """
     target = urllib.parse.urlsplit(url)
 
@@ -73,9 +74,11 @@ def failing_postgres(url, delivered):
                 upstream.sendall(read_message(self.rfile, has_type=False))
                 # An answer ends with ReadyForQuery, and a statement with Query or Sync.
                 self.wfile.write(read_until(answers, b"Z"))
+                proxy.spared -= 1
+                cost = 1 if proxy.spared < 0 else 0
                 while True:
                     statement = read_until(self.rfile, b"QS")
-                    proxy.statements_left -= 1
+                    proxy.statements_left -= cost
                     if proxy.statements_left < 0 and not delivered:
                         return
                     upstream.sendall(statement)

@@ -67,7 +67,7 @@ class SqliteStore(Store):
     def files(self):
         """The names in the data folder, less those that come and go as a server runs."""
         names = {path.name for path in self.data.iterdir()}
-        return names - {"gradus.lock", "gradus.db-wal", "gradus.db-shm"}
+        return names - {"gradus.lock", "gradus.backup.lock", "gradus.db-wal", "gradus.db-shm"}
 
     def sql(self, statement, file="gradus.db"):
         """The rows, as text."""
@@ -94,7 +94,7 @@ class SqliteStore(Store):
         return self.sql(f"SELECT {columns} FROM {table}", "gradus.format1.db")
 
     def leftovers(self):
-        return self.files() - {"gradus.db", "segments"}
+        return self.files() - {"gradus.db", "gradus.witness", "segments"}
 
 
 class PostgresStore(Store):

@@ -80,10 +80,18 @@ std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separ
   return rows;
 }
 
+bool StartsWithErrorCell(std::string_view text) {
+  if (!text.starts_with('#')) return false;
+  const size_t end =
+      std::min(text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ/0", 1), text.size());
+  const std::string_view name = text.substr(1, end - 1);
+  return name == "N/A" || name == "NV" || (!name.empty() && text.find_first_of("!?", end) == end);
+}
+
 bool IsMissing(const std::string& cell) {
   constexpr auto kMarkers = std::to_array<std::string_view>(
-      {"NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"});
-  return std::ranges::count(kMarkers, cell) > 0;
+      {"NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "\\N", "?", "."});
+  return std::ranges::count(kMarkers, cell) > 0 || StartsWithErrorCell(cell);
 }
 
 bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator) {

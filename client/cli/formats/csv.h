@@ -29,6 +29,8 @@ absl::StatusOr<std::vector<CsvRecord>> SplitRecords(std::string_view text);
 // Gives the rows that have anything in them. A separator of ' ' stands for any run of white space.
 std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separator);
 
+// Whether the text begins with what a spreadsheet saves for a formula that failed, such as #DIV/0!.
+bool StartsWithErrorCell(std::string_view text);
 // Whether a cell is how R, pandas, a spreadsheet or a database writes a value that is missing.
 bool IsMissing(const std::string& cell);
 

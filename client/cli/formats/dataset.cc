@@ -20,6 +20,7 @@ namespace {
 using Rows = std::span<const CsvRow>;
 
 constexpr size_t kMostClasses = 100;
+constexpr size_t kFewRows = 10;  // In fewer, a pattern may well be there by chance.
 
 // Reads a cell as a number, taking a comma for a decimal point. CheckDecimalMarks says if that is
 // safe.
@@ -51,6 +52,14 @@ bool AreNumbersInOrder(std::span<const std::string> cells) {
          std::ranges::adjacent_find(numbers, std::less_equal()) == numbers.end();
 }
 
+// Whether the cells are 0, 1, 2 and so on, as pandas names columns.
+bool CountsColumns(std::span<const std::string> cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i)) return false;
+  }
+  return true;
+}
+
 // Whether a row at the top is a title or a header. A row that is mostly numbers or missing values
 // is data, so that a mistake in the first row is reported and not skipped.
 bool IsHeading(const CsvRow& row, const CsvRow& last) {
@@ -63,27 +72,26 @@ bool IsHeading(const CsvRow& row, const CsvRow& last) {
   // label.
   if (!IsNumber(cells.back()) && !IsMissing(cells.back()) && IsNumber(last.cells.back()))
     return cells.size() != last.cells.size() || !IsNumber(cells[0]) || AreNumbersInOrder(features);
-  // pandas names columns 0, 1, 2 and so on.
-  const size_t first = cells[0].empty() ? 1 : 0;
-  for (size_t i = first; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(i - first)) return false;
-  }
-  return cells.size() > 3;
+  return cells.size() > 3 && CountsColumns(std::span(cells).subspan(cells[0].empty() ? 1 : 0));
 }
 
-// Refuses a first row that may be a header of years above labels that are words.
+// Refuses a first row that may be a header: years above labels that are words, or 0, 1, 2.
 absl::Status CheckFirstRowIsData(Rows rows) {
-  constexpr size_t kFewRows = 10;  // In fewer, a label may well occur only once.
   const std::string& label = rows[0].cells.back();
   const auto features = AllButLabel(rows[0]);
-  if (rows.size() < kFewRows || IsNumber(label) || IsMissing(label) ||
-      !AreNumbersInOrder(features) || std::ranges::any_of(rows.subspan(1), [&](const CsvRow& row) {
-        return absl::EqualsIgnoreCase(row.cells.back(), label);
-      })) {
-    return absl::OkStatus();
-  }
+  const bool is_label_unique = std::ranges::none_of(rows.subspan(1), [&](const CsvRow& row) {
+    return absl::EqualsIgnoreCase(row.cells.back(), label);
+  });
+  const bool others_have_fractions = std::ranges::none_of(rows.subspan(1), [](const CsvRow& row) {
+    return std::ranges::all_of(AllButLabel(row), IsWholeNumber);
+  });
+  const bool may_be_header =
+      CountsColumns(rows[0].cells)
+          ? is_label_unique || others_have_fractions
+          : is_label_unique && !IsNumber(label) && !IsMissing(label) && AreNumbersInOrder(features);
+  if (rows.size() < kFewRows || !may_be_header) return absl::OkStatus();
   return core::Error(core::kBadRequest,
-                     "line {} could be a header or the only row with the label {}; start the file "
+                     "line {} could be a header or a row with the label {}; start the file "
                      "with a header whose names are not numbers",
                      rows[0].line, core::Quote(label));
 }
@@ -125,6 +133,20 @@ absl::StatusOr<bool> HasRowNames(const CsvRow& header, Rows rows) {
                      header.line, header.cells.size(), rows[0].cells.size());
 }
 
+// Says whether the first column of a table with no header holds row names.
+absl::StatusOr<bool> HasBareRowNames(Rows rows) {
+  const size_t first = rows[0].cells[0] == "1" ? 1 : 0;
+  if (rows[0].cells.size() < 3 || rows.size() < kFewRows) return false;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].cells[0] != std::to_string(first + i)) return false;
+  }
+  if (rows[0].starts_with_quote) return true;
+  return core::Error(core::kBadRequest,
+                     "line {}: the first column counts the rows, so it could be row names or a "
+                     "feature; name it in a header, or leave it out",
+                     rows[0].line);
+}
+
 // Gives the index of the first column of features. Before it come empty columns and row names.
 // `header` is the heading just above the rows, or null.
 absl::StatusOr<size_t> FindFirstFeature(const CsvRow* header, Rows rows, char separator) {
@@ -132,9 +154,14 @@ absl::StatusOr<size_t> FindFirstFeature(const CsvRow* header, Rows rows, char se
   size_t first = 0;
   while (std::ranges::all_of(rows, [&](const CsvRow& row) { return row.cells[first].empty(); }))
     ++first;
-  if (header == nullptr) return first;
+  if (header == nullptr) {
+    GRADUS_ASSIGN_OR_RETURN(const bool has_row_names, HasBareRowNames(rows));
+    return has_row_names ? 1 : first;
+  }
   const size_t names = header->cells.size();
-  if (names == width) return first + (header->cells[first].empty() ? 1 : 0);
+  // pandas gives an index this name when it has read a table and saved it again.
+  if (names == width)
+    return first + (header->cells[first].empty() || header->cells[first] == "Unnamed: 0" ? 1 : 0);
   // A title has the commas of a sentence, and a header may leave its last names empty.
   const bool is_title = names < 2 || names > width || header->cells[0].starts_with('#') ||
                         (header->has_space_after_comma && !rows[0].has_space_after_comma);

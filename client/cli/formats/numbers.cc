@@ -10,11 +10,17 @@
 #include <cstdlib>
 #include <regex>
 
+#include "gradus/client/cli/formats/csv.h"
 #include "gradus/client/cli/formats/files.h"
 
 namespace gradus::cli {
 
 std::optional<double> ParseNumber(std::string word) {
+  // Microsoft's older C library prints 1.#INF, -1.#IND and 1.#QNAN.
+  if (const size_t mark = word.find("1.#"); mark == 0 || (mark == 1 && word[0] == '-')) {
+    if (word.compare(mark, 6, "1.#INF") == 0) return mark == 0 ? HUGE_VAL : -HUGE_VAL;
+    if (word.compare(mark, 6, "1.#IND") == 0 || word.find("NAN") == mark + 4) return NAN;
+  }
   if (word.find_first_of("xX") == std::string::npos) {
     const size_t letter = word.find_first_of("dD");
     const size_t sign = word.find_last_of("+-");
@@ -37,6 +43,14 @@ bool CommaMayBeInNumber(const std::string& word) {
   constexpr size_t kLongestNumber = 100;  // A far longer word overflows std::regex's stack.
   return word.find(',') != std::string::npos && word.size() <= kLongestNumber &&
          std::regex_match(word, kOneNumber);
+}
+
+void RemoveComment(std::string& line) {
+  for (size_t place = line.find('#'); place < line.size(); place = line.find('#', place + 1)) {
+    const bool begins_word = place == 0 || absl::ascii_isspace(line[place - 1]);
+    if (begins_word && !StartsWithErrorCell(std::string_view(line).substr(place)))
+      line.resize(place);
+  }
 }
 
 namespace {
@@ -92,7 +106,15 @@ absl::Status Numbers::Expect(size_t count, std::string_view meaning) const {
 }
 
 absl::Status Numbers::AddLine(std::string text, size_t line, size_t most) {
-  text.resize(std::min(text.find('#'), text.size()));
+  RemoveComment(text);
+  // R begins each line with the place of its first number, as in "[1] 1.5 2.5".
+  if (const size_t close = text.find("] ");
+      close != std::string::npos && text.rfind('[') < close &&
+      absl::StripLeadingAsciiWhitespace(text.substr(0, close)) ==
+          fmt::format("[{}", values.size() + 1) &&
+      text.find_first_of("0123456789", close) != std::string::npos) {
+    text.erase(0, close + 1);
+  }
   open_brackets += std::ranges::count(text, '[') - std::ranges::count(text, ']');
   const bool is_list = open_brackets > 0 || text.find(']') != std::string::npos;
   std::ranges::replace_if(text, [](char c) { return c == '[' || c == ']'; }, ' ');

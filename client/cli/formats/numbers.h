@@ -21,6 +21,9 @@ bool CommaMayBeInNumber(const std::string& word);
 // A few characters of Fortran's notation could otherwise ask for any amount of memory.
 inline constexpr size_t kMostRepeatedNumbers = 200'000'000;
 
+// Cuts a line at the first '#' that begins a word and is no spreadsheet's error.
+void RemoveComment(std::string& line);
+
 struct Numbers {
   struct Line {
     size_t number;  // It is counted from 1.

@@ -1,6 +1,7 @@
 #include "gradus/client/cli/formats/vector_file.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
@@ -9,6 +10,7 @@
 #include <cstring>
 #include <map>
 #include <regex>
+#include <set>
 
 #include "gradus/client/cli/formats/csv.h"
 #include "gradus/client/cli/formats/files.h"
@@ -81,8 +83,13 @@ bool IsNumberCell(const std::string& cell) { return ParseNumber(cell).has_value(
 bool IsName(const std::string& cell) {
   if (cell.empty() || IsNumberCell(cell) || IsMissing(cell)) return false;
   const bool is_mistyped = cell.find('.') != std::string::npos && IsNumberCell(cell.substr(1));
-  return !is_mistyped && !absl::ascii_isdigit(cell[0]) && !absl::ascii_ispunct(cell[0]) &&
-         !cell.starts_with("\u2212");  // This is the typographic minus sign.
+  // Python shows some numbers inside the names of their types.
+  const bool is_wrapped =
+      cell.starts_with("np.") || cell.starts_with("array(") || cell.starts_with("tensor(");
+  // A word processor makes dashes of minus signs. These are U+2010 to U+203F, and U+2212.
+  const bool has_dash = cell.starts_with("\xe2\x80") || cell.starts_with("\u2212");
+  return !is_mistyped && !is_wrapped && !has_dash && !absl::ascii_isdigit(cell[0]) &&
+         !absl::ascii_ispunct(cell[0]);
 }
 
 // Whether the first cells of the rows count up from 0 or from 1, as an index does.
@@ -92,6 +99,28 @@ bool CountsRows(std::span<const CsvRow> rows) {
     if (rows[i].cells.size() < 2 || rows[i].cells[0] != std::to_string(first + i)) return false;
   }
   return rows.size() > 1;
+}
+
+bool HasPoint(const std::string& cell) { return cell.find('.') != std::string::npos; }
+
+// Whether a table of two columns could be a series with an index, from which rows have been
+// dropped.
+bool HasSparseIndex(std::span<const CsvRow> rows) {
+  std::set<std::string> index;
+  return rows.size() > 2 && std::ranges::all_of(rows, [&](const CsvRow& row) {
+           return std::ranges::all_of(row.cells[0], absl::ascii_isdigit) &&
+                  index.insert(row.cells[0]).second && HasPoint(row.cells.back());
+         });
+}
+
+// Whether the first row is 0, 1, 2 and so on above fractions, as pandas names columns.
+bool CountsColumns(std::span<const CsvRow> rows) {
+  const std::vector<std::string>& cells = rows[0].cells;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i)) return false;
+  }
+  return cells.size() > 1 && rows.size() > 1 && rows[1].cells.size() == cells.size() &&
+         std::ranges::all_of(rows[1].cells, HasPoint);
 }
 
 // Takes any title, header and row names out of `lines`.
@@ -134,13 +163,18 @@ absl::Status RemoveLabels(std::vector<std::string>& lines) {
       width > 1 &&
       (std::ranges::all_of(rows, [](const CsvRow& row) { return IsName(row.cells[0]); }) ||
        (header != nullptr && (header->cells[0].empty() || rows[0].starts_with_quote)));
-  if (!has_row_names && width == 2 && CountsRows(rows) &&
-      (rows.size() > 2 || header != nullptr || rows[0].cells[0] == "0")) {
-    return core::Error(
-        core::kBadRequest,
-        "line {}: the first column counts the rows, so it could be an index or numbers; "
-        "save the file without it",
-        first_line);
+  if (!has_row_names && width == 2 &&
+      (HasSparseIndex(rows) ||
+       (CountsRows(rows) && (rows.size() > 2 || header != nullptr || rows[0].cells[0] == "0")))) {
+    return core::Error(core::kBadRequest,
+                       "line {}: the first column could be an index or numbers; "
+                       "save the file without it",
+                       first_line);
+  }
+  if (header == nullptr && CountsColumns(rows)) {
+    return core::Error(core::kBadRequest,
+                       "line {} could be a header or numbers; save the file with no header",
+                       first_line);
   }
   std::fill_n(lines.begin(), first_line - 1, "");
   if (!has_row_names) return absl::OkStatus();
@@ -161,8 +195,13 @@ absl::Status RemoveLabels(std::vector<std::string>& lines) {
 absl::StatusOr<std::vector<double>> ParseVector(std::string_view bytes) {
   if (bytes.starts_with(kNpyMagic)) return ParseNpy(bytes);
   GRADUS_ASSIGN_OR_RETURN(std::vector<std::string> lines, SplitLines(bytes));
-  for (std::string& line : lines) line.resize(std::min(line.find('#'), line.size()));
+  std::ranges::for_each(lines, RemoveComment);
   GRADUS_RETURN_IF_ERROR(RemoveLabels(lines));
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (absl::StrContains(absl::StripAsciiWhitespace(lines[i]), "\t\t"))
+      return core::Error(core::kBadRequest, "line {}: a number may be missing between two tabs",
+                         i + 1);
+  }
   GRADUS_ASSIGN_OR_RETURN(Numbers numbers, ParseNumbers(lines));
   return std::move(numbers.values);
 }

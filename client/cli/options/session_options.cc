@@ -105,7 +105,9 @@ void AddRows(CLI::App& command, std::optional<Rows>& rows) {
 
 void WorkerOptions::Declare(CLI::App& command) {
   command.add_option("--worker", rank, "This worker's rank, from 0");
-  command.add_option("--weight", weight, "Its weight in each round's mean");
+  command.add_option("--weight", weight, "Its weight in each round's mean")
+      ->check(CLI::Validator(
+          [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, ""));
 }
 
 absl::Status WorkerOptions::Join(Session& session) const {
@@ -147,6 +149,9 @@ absl::StatusOr<google::protobuf::FieldMask> SettingOptions::Fill(const std::stri
   for (const Setting& setting : ScalarSettings()) {
     const auto given = scalars_.find(setting.path);
     if (given == scalars_.end()) continue;
+    if (std::ranges::count(paths, setting.path) > 0)
+      return core::Error(core::kBadRequest, "{} is given twice, as {} and as an assignment",
+                         setting.path, FlagFor(setting));
     GRADUS_RETURN_IF_ERROR(SetScalar(spec, setting.path, given->second, FlagFor(setting)));
     paths.push_back(setting.path);
   }

@@ -50,7 +50,9 @@ Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request,
   // The copy keeps its vectors alive as the session steps on, so there must be room for it first.
   GRADUS_CO_ASSIGN_OR_RETURN(const size_t bytes,
                              co_await SavedBytes(*session, request.session_uid()));
-  GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(bytes));
+  // A session that is larger than the limit takes all of it, since any session must be able to
+  // leave.
+  GRADUS_CO_RETURN_IF_ERROR(co_await call.Hold(std::min(bytes, call.held.limit())));
   GRADUS_CO_ASSIGN_OR_RETURN(const session::SessionState state,
                              co_await session->Copy(request.session_uid()));
   co_await call.ComputeIfLarge(state.footprint());

@@ -164,6 +164,7 @@ async::Task<absl::Status> SessionCache::Delete(const std::string& uid) {
     co_await store_.scheduler().io.Enter();
     // The store matches the uid too, so this is only to tell another session from none.
     const absl::StatusOr<store::Head> head = store_.blocking().ReadHead(name_);
+    if (absl::IsUnavailable(head.status())) co_return head.status();
     if (head.ok()) GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, uid));
     Unload();
     GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, head.ok() ? head->uid : uid));

@@ -56,8 +56,10 @@ async::Task<absl::Status> StoredRound::Load(uint32_t worker) {
     GRADUS_CO_ASSIGN_OR_RETURN(const auto left,
                                store().Contributions(state.uid(), state.next_step()));
     if (!left.contains(worker)) co_return absl::OkStatus();
-    spdlog::error("session {}: worker {} must send step {} again: {}", state.id(), worker,
-                  state.next_step(), core::Message(decoder.status()));
+    co_return core::Error(core::kDamaged,
+                          "worker {}'s contribution to step {} is damaged: {}. A fork of the "
+                          "session has all of its steps, and begins that round again",
+                          worker, state.next_step(), core::Message(decoder.status()));
   }
   co_return co_await RemoveFromStore(worker);
 }

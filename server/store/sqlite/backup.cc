@@ -2,27 +2,35 @@
 
 #include <unistd.h>
 
+#include <fstream>
+
 #include "gradus/server/store/segments.h"
+#include "gradus/server/store/sqlite/checked_vfs.h"
 #include "gradus/server/store/sqlite/folder.h"
 
 namespace gradus::store {
 namespace {
 
-// Copies the segments that `database` names.
+absl::Status CopyFile(File& from, const Path& path) {
+  GRADUS_ASSIGN_OR_RETURN(const size_t size, from.Size());
+  GRADUS_ASSIGN_OR_RETURN(const auto to, SystemFiles().Create(path, std::max<size_t>(size, 1)));
+  std::string piece(std::min(size, size_t{1} << 20), '\0');
+  for (size_t offset = 0; offset < size; offset += piece.size()) {
+    GRADUS_ASSIGN_OR_RETURN(const size_t count, from.Read(offset, piece));
+    GRADUS_RETURN_IF_ERROR(to->Write(offset, {piece.data(), count}));
+  }
+  return to->Sync();
+}
+
+// Copies the segments that `database` names. A session that has lost one is as damaged in the copy
+// as it is here.
 absl::Status CopySegments(Sql& database, const Path& folder, const Path& target) {
   GRADUS_ASSIGN_OR_RETURN(const auto ids, Segments::NamedBy(database));
   GRADUS_RETURN_IF_ERROR(MakePrivateFolder(Segments::FolderIn(target)));
   for (const uint64_t id : ids) {
-    const Path from = Segments::FileIn(folder, id);
-    const Path to = Segments::FileIn(target, id);
-    std::error_code error;
-    std::filesystem::copy_file(from, to, std::filesystem::copy_options::overwrite_existing, error);
-    // A session that has lost a segment is as damaged in the copy as it is here, and no other is.
-    if (error && access(from.c_str(), F_OK) != 0 && errno == ENOENT) continue;
-    errno = error.value();
-    if (error) return SystemFailure("copy", from);
-    GRADUS_ASSIGN_OR_RETURN(const auto copy, SystemFiles().Open(to));
-    GRADUS_RETURN_IF_ERROR(copy->Sync());
+    GRADUS_ASSIGN_OR_RETURN(const auto from,
+                            OpenIfThere(SystemFiles(), Segments::FileIn(folder, id)));
+    if (from) GRADUS_RETURN_IF_ERROR(CopyFile(*from, Segments::FileIn(target, id)));
   }
   return SystemFiles().SyncFolder(Segments::FolderIn(target));
 }
@@ -35,9 +43,8 @@ absl::Status CopyFormat1(const Path& folder, const Path& target) {
   return from->CopyTo(*to);
 }
 
-}  // namespace
-
-absl::Status MakeFolderForCopy(const Path& target) {
+// SQLite would apply another store's log to the new database.
+absl::Status CheckHoldsNoStore(const Path& target) {
   for (const Path& part : {DatabaseIn(target), LogIn(target), WitnessIn(target),
                            target / "gradus.db-journal", target / "gradus.db.repaired"}) {
     if (access(part.c_str(), F_OK) != 0) continue;
@@ -45,36 +52,54 @@ absl::Status MakeFolderForCopy(const Path& target) {
         fmt::format("{} already holds a store, or part of one ({}); name a new folder",
                     target.string(), part.filename().string()));
   }
-  GRADUS_RETURN_IF_ERROR(MakePrivateFolder(target));
-  return SystemFiles().Remove(NewDatabaseIn(target));
+  return absl::OkStatus();
 }
 
-absl::Status PublishCopy(const Path& target, uint64_t version) {
-  GRADUS_RETURN_IF_ERROR(SystemFiles().Rename(NewDatabaseIn(target), DatabaseIn(target)));
-  GRADUS_RETURN_IF_ERROR(SystemFiles().SyncFolder(target));
-  // The witness shows that there was a store here, whatever becomes of the database.
-  return version == 1 ? absl::OkStatus() : Witness::Open(target, SystemFiles(), {}).status();
+}  // namespace
+
+absl::Status MakeCopy(const Path& target, uint64_t version,
+                      absl::FunctionRef<absl::Status()> build) {
+  FileSystem& files = SystemFiles();
+  GRADUS_RETURN_IF_ERROR(CheckHoldsNoStore(target));
+  GRADUS_RETURN_IF_ERROR(MakePrivateFolder(target));
+  if (!std::ofstream(UnfinishedMarkIn(target)))
+    return SystemFailure("create", UnfinishedMarkIn(target));
+  GRADUS_RETURN_IF_ERROR(files.SyncFolder(target));
+  GRADUS_RETURN_IF_ERROR(RemoveNewFiles(target, files));
+  if (absl::Status built = build(); !built.ok()) {
+    RemoveNewFiles(target, files).IgnoreError();
+    return built;
+  }
+  GRADUS_RETURN_IF_ERROR(files.Rename(NewDatabaseIn(target), DatabaseIn(target)));
+  if (version > 1) {
+    // The log has its reserve, and the witness shows that there was a store here, whatever becomes
+    // of the database.
+    GRADUS_RETURN_IF_ERROR(files.Create(LogIn(target), kLogReserveBytes).status());
+    GRADUS_RETURN_IF_ERROR(Witness::Open(target, files, {}).status());
+  }
+  GRADUS_RETURN_IF_ERROR(files.SyncFolder(target));
+  GRADUS_RETURN_IF_ERROR(files.Remove(UnfinishedMarkIn(target)));
+  return files.SyncFolder(target);
 }
 
 absl::Status BackUpSqlite(const Path& folder, const Path& target) {
   GRADUS_ASSIGN_OR_RETURN(HeldFolder source, HoldFolder(folder));
-  GRADUS_RETURN_IF_ERROR(MakeFolderForCopy(target));
   if (source.version == 1) {
     if (source.image.is_log_damaged() || source.image.is_cut_short())
       return NeedsSalvage(folder, "part of it is missing or unreadable");
-    GRADUS_RETURN_IF_ERROR(CopyFormat1(folder, target));
-    return PublishCopy(target, source.version);
+    return MakeCopy(target, source.version, [&] { return CopyFormat1(folder, target); });
   }
   GRADUS_RETURN_IF_ERROR(CheckStoreVersion(source.version, folder.string()));
   // The rows are copied as a repair copies them, so the backup has no damage that it does not know
   // of.
-  GRADUS_RETURN_IF_ERROR(BuildDatabase(NewDatabaseIn(target), SystemFiles(), [&](Sql& sql) {
+  const auto fill = [&](Sql& sql) {
     GRADUS_ASSIGN_OR_RETURN(const Recovery recovery,
                             RecoverRows(source.image, source.testimony, sql));
     if (!recovery.is_complete) return NeedsSalvage(folder, "whole sessions may be missing");
     return CopySegments(sql, folder, target);
-  }));
-  return PublishCopy(target, source.version);
+  };
+  return MakeCopy(target, source.version,
+                  [&] { return BuildDatabase(NewDatabaseIn(target), SystemFiles(), fill); });
 }
 
 }  // namespace gradus::store

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include "gradus/server/store/file_system.h"
 
 namespace gradus::store {
@@ -7,11 +9,9 @@ namespace gradus::store {
 // Copies the store in `folder`, which may be in use, into a new data folder.
 absl::Status BackUpSqlite(const Path& folder, const Path& target);
 
-// Makes the folder for a new store. It refuses one that has any part of a store in it, since SQLite
-// would apply another store's log to the new database.
-absl::Status MakeFolderForCopy(const Path& target);
-
-// Gives the new database in `target` its name, which makes the copy a store.
-absl::Status PublishCopy(const Path& target, uint64_t version);
+// Makes a store in `target`, which must have no part of one yet. `build` writes its new database,
+// and any segments. No server will open the folder unless this has finished.
+absl::Status MakeCopy(const Path& target, uint64_t version,
+                      absl::FunctionRef<absl::Status()> build);
 
 }  // namespace gradus::store

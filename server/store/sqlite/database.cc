@@ -34,8 +34,10 @@ absl::Status SqliteDatabase::Connect() {
   if (const std::optional<CommitNote>& last = testimony.last) {
     bool found = false;
     GRADUS_RETURN_IF_ERROR(connection->Query(
-        "SELECT uid, revision FROM session_heads WHERE name = $1", {last->key},
-        [&](const Sql::Row& row) { found = last->IsIn(row.Bytes(0), row.Unsigned(1)); }));
+        "SELECT uid, revision, headless_writes FROM session_heads, counters WHERE name = $1",
+        {last->key}, [&](const Sql::Row& row) {
+          found = last->IsIn(row.Bytes(0), row.Unsigned(1), row.Unsigned(2));
+        }));
     if (!found) return core::Error(core::kDamaged, "it lacks commits that were acknowledged");
   }
   GRADUS_ASSIGN_OR_RETURN(std::shared_ptr<Witness> witness,
@@ -64,6 +66,9 @@ absl::Status SqliteDatabase::Checkpoint(bool erase_log) {
   const LockFile no_backup = ExcludeBackups(folder_);
   if (!no_backup) return core::Error(kStoreFailed, "a backup is under way");
   GRADUS_RETURN_IF_ERROR(connection_->Checkpoint(erase_log));
+  // The log stays valid until the next write. If it were cut meanwhile, its old pages would be laid
+  // over the newer database.
+  if (!erase_log) GRADUS_RETURN_IF_ERROR(WriteSomething(*connection_));
   return witness_.load()->OnCheckpoint();
 }
 

@@ -56,6 +56,7 @@ absl::StatusOr<bool> FindOrCreateStore(const Path& folder, FileSystem& files) {
 
 absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder, FileSystem& files) {
   GRADUS_ASSIGN_OR_RETURN(LockFile lock, LockDataFolder(folder));
+  GRADUS_RETURN_IF_ERROR(CheckBackupLock(folder));
   GRADUS_RETURN_IF_ERROR(FinishRepair(folder, files));
   GRADUS_ASSIGN_OR_RETURN(const bool is_damaged, FindOrCreateStore(folder, files));
   // A database that has just been given its name must keep it, before a log is written beside it.
@@ -69,6 +70,12 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder, FileSystem
 absl::StatusOr<LockFile> LockDataFolder(const Path& folder) {
   GRADUS_RETURN_IF_ERROR(MakePrivateFolder(folder));
   GRADUS_RETURN_IF_ERROR(CheckMountOf(folder));
+  if (access(UnfinishedMarkIn(folder).c_str(), F_OK) == 0) {
+    return core::Error(
+        core::kDamaged,
+        "{} holds a backup or a salvage that did not finish; make it again, or use another folder",
+        folder.string());
+  }
   return Lock(folder / "gradus.lock", "the data folder " + folder.string());
 }
 
@@ -115,6 +122,17 @@ absl::Status BuildStore(const Path& folder, FileSystem& files,
     Store store(std::move(database), std::move(segments));
     return fill(store);
   });
+}
+
+absl::Status RemoveNewFiles(const Path& folder, FileSystem& files) {
+  const Path segments = Segments::FolderIn(folder);
+  GRADUS_RETURN_IF_ERROR(files.Remove(NewDatabaseIn(folder)));
+  GRADUS_RETURN_IF_ERROR(MakePrivateFolder(segments));
+  GRADUS_ASSIGN_OR_RETURN(const auto ids, Segments::FoundIn(folder, files));
+  for (const uint64_t id : ids) GRADUS_RETURN_IF_ERROR(files.Remove(Segments::FileIn(folder, id)));
+  // Release 0.1 did not reserve the folder's name, so it stays if the user has anything in it.
+  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> left, files.List(segments));
+  return left.empty() ? files.Remove(segments) : absl::OkStatus();
 }
 
 absl::Status RebuildDatabase(const Path& folder, FileSystem& files) {

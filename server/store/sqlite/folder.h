@@ -31,11 +31,16 @@ absl::StatusOr<HeldFolder> HoldFolder(const Path& folder);
 
 // A database is built under this name, so that one which is half made is never taken for a store.
 inline Path NewDatabaseIn(const Path& folder) { return folder / "gradus.db.new"; }
+// This empty file is in a backup or a salvage until that is whole.
+inline Path UnfinishedMarkIn(const Path& folder) { return folder / "gradus.unfinished"; }
 // Makes a database at `path`, in place of any that is there, and has `fill` write its rows.
 absl::Status BuildDatabase(const Path& path, FileSystem& files, Database::Job fill);
 // Builds the new database of `folder`, with its segments, from the sessions that `fill` commits.
 absl::Status BuildStore(const Path& folder, FileSystem& files,
                         absl::FunctionRef<absl::Status(Store&)> fill);
+
+// Removes what BuildStore has left. The folder must have no store of today's format.
+absl::Status RemoveNewFiles(const Path& folder, FileSystem& files);
 
 // Builds a database from the rows that are sound, which FinishRepair then puts in place. It refuses
 // if sessions may be missing without trace, since a script would start such a one again.

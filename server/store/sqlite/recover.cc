@@ -180,10 +180,12 @@ struct Survey {
     bool has_snapshot = false;
   };
 
-  std::map<std::string, Head> heads;       // They are keyed by name.
-  std::map<std::string, Records> records;  // They are keyed by uid.
-  std::set<std::string> keys;              // The index of names has these.
+  std::map<std::string, Head> heads;          // They are keyed by name.
+  std::map<std::string, Records> records;     // They are keyed by uid.
+  std::set<std::string> keys;                 // The index of names has these.
+  std::set<std::string> with_damaged_rounds;  // These are uids.
   std::optional<uint64_t> count;
+  uint64_t headless_writes = UINT64_MAX;  // If their page is damaged, no note is doubted for it.
   size_t damaged_pages = 0;
 
   void Add(const CellRow& row, bool sound_page) {
@@ -193,11 +195,15 @@ struct Survey {
         keys.insert(row.Bytes(0));
     } else if (row.width() == kCounters && sound_page) {
       count = row.Unsigned(1);
+      headless_writes = row.Unsigned(2);
     } else if (row.width() == kHead) {
       AddHead(HeadFrom(row), sound_page);
-    } else if (row.width() == kRecord && IsSoundRecord(row)) {
+    } else if (row.width() == kRecord) {
       const auto kind = static_cast<RecordKind>(row.Unsigned(1));
-      if (kind == RecordKind::kContribution) return;
+      const bool is_sound = IsSoundRecord(row);
+      // Any other record is missed when its session is loaded.
+      if (kind == RecordKind::kContribution && !is_sound) with_damaged_rounds.insert(row.Bytes(0));
+      if (kind == RecordKind::kContribution || !is_sound) return;
       Records& found = records[row.Bytes(0)];
       found.revision = std::max(found.revision, row.Unsigned(2));
       if (kind != RecordKind::kSnapshot) return;
@@ -218,7 +224,8 @@ struct Survey {
   bool Has(const CommitNote& note) const {
     const auto head = heads.find(note.key);
     return note.is_delete() ||
-           (head != heads.end() && note.IsIn(head->second.uid, head->second.revision));
+           (head != heads.end() &&
+            note.IsIn(head->second.uid, head->second.revision, headless_writes));
   }
 };
 
@@ -238,7 +245,11 @@ void CompleteHeads(const Testimony& testimony, Survey& survey, Recovery& recover
   for (const auto& [key, note] : testimony.by_key) {
     const auto head = survey.heads.find(key);
     if (!survey.Has(note)) {
-      survey.heads[key] = {.name = SessionName::FromKey(key), .uid = note.uid};
+      // It may be the witness that has lost its end, so the records that there are stay, for
+      // salvage.
+      const bool keeps_uid = head != survey.heads.end() && !survey.records[note.uid].has_snapshot;
+      survey.heads[key] = {.name = SessionName::FromKey(key),
+                           .uid = keeps_uid ? head->second.uid : note.uid};
     } else if (note.is_delete() && head == survey.heads.end()) {
       survey.keys.erase(key);
     } else if (note.is_delete() && !survey.records[head->second.uid].has_snapshot) {
@@ -263,7 +274,8 @@ void CompleteHeads(const Testimony& testimony, Survey& survey, Recovery& recover
   for (auto& [key, head] : survey.heads) {
     const Survey::Records& found = survey.records[head.uid];
     head.snapshot_revision = found.snapshot_revision;
-    if (found.revision > head.revision) head.summary.clear();
+    if (found.revision > head.revision || survey.with_damaged_rounds.contains(head.uid))
+      head.summary.clear();
     if (!head.summary.empty()) continue;
     head.revision = found.revision;
     recovery.lost_keys.push_back(key);

@@ -1,4 +1,5 @@
-// A line is "generation key uid revision checksum". Only the lines of the highest generation count.
+// A line is "generation key uid revision headless_writes checksum". Only the lines of the highest
+// generation count.
 
 #include "gradus/server/store/sqlite/witness.h"
 
@@ -16,8 +17,8 @@ namespace {
 constexpr size_t kWitnessReserveBytes = size_t{64} << 10;
 
 std::string LineFor(uint64_t generation, const CommitNote& note) {
-  const std::string text =
-      fmt::format("{} {} {} {}", generation, note.key, note.uid, note.revision);
+  const std::string text = fmt::format("{} {} {} {} {}", generation, note.key, note.uid,
+                                       note.revision, note.headless_writes);
   return fmt::format("\n{} {:016x}\n", text, core::Digest(text));
 }
 
@@ -32,9 +33,10 @@ absl::StatusOr<Testimony> Testimony::Read(const Path& folder, FileSystem& files)
   for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
     const std::vector<std::string> words = absl::StrSplit(line, ' ');
     uint64_t generation = 0;
-    if (words.size() != 5 || !absl::SimpleAtoi(words[0], &generation)) continue;
+    if (words.size() != 6 || !absl::SimpleAtoi(words[0], &generation)) continue;
     CommitNote note{words[1], words[2]};
     if (generation < found.generation || !absl::SimpleAtoi(words[3], &note.revision) ||
+        !absl::SimpleAtoi(words[4], &note.headless_writes) ||
         LineFor(generation, note) != "\n" + std::string(line) + "\n") {
       continue;
     }

@@ -38,8 +38,8 @@ class Witness {
   // A note of a commit is not synced, which would double the cost of a step, so a power cut may
   // take it. A note of a delete is, or else the earlier notes would report that session as lost.
   absl::Status Add(std::span<const CommitNote> notes);
-  // Call this when the write-ahead log has been copied into the database. The file then starts
-  // again from the top, if it has grown long.
+  // Call this when the write-ahead log has been copied into the database and has started again. The
+  // file then does so too, if it has grown long.
   absl::Status OnCheckpoint();
 
  private:

@@ -238,6 +238,7 @@ def test_tls_address_trusts_the_systems_authorities(locked, keys, monkeypatch):
     address = f"tls://{locked.address}"
     with pytest.raises(gradus.Unavailable):
         gradus.Client(address, token="secret-of-north", connect_timeout=0).list()
+    monkeypatch.delenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", str(keys / "server.crt"))
     assert gradus.Client(address, token="secret-of-north").server_info().version
     Endpoint(address).cli("--token-file", keys / "north", "methods")

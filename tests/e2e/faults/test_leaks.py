@@ -96,17 +96,19 @@ def test_other_users_can_be_let_in(of_daemon, flags, variables):
         assert call(server, "bin", "list").returncode == (0 if flags == ["--insecure"] else 12)
 
 
-@pytest.mark.parametrize("size", [50, 5000, 50_000])
+@pytest.mark.parametrize("size", [50, 5000, 52_000])
 def test_deleted_session_is_gone_from_the_disk(own_server, size):
     draw = np.random.default_rng(size)
     client = gradus.Client(own_server.address)
+    # The smaller session takes over the other's spare segments, and does not fill them.
     secret, kept = (
-        client.create(draw.random(size), "gradient_descent", workers=2, worker=0) for _ in range(2)
+        client.create(draw.random(length), "gradient_descent", workers=2, worker=0)
+        for length in (size, size * 49 // 50)
     )
     values = [secret.ask()]
     for _ in range(8):
         values.append(draw.random(size))
-        for session, gradient in ((secret, values[-1]), (kept, draw.random(size))):
+        for session, gradient in ((secret, values[-1]), (kept, draw.random(kept.size))):
             session.tell(gradient, wait=False)
             client.open(session.id, worker=1).tell(gradient)
             session.refresh()
@@ -121,6 +123,28 @@ def test_deleted_session_is_gone_from_the_disk(own_server, size):
     secret.delete()
     assert count_on_disk() == 0
     assert kept.describe().progress.steps == 8
+
+
+@needs_root
+def test_allowed_group_can_use_a_unix_socket(of_daemon, programs, name):
+    start, call = of_daemon
+    with start("--allow-group", "nogroup", listen=f"unix:{programs / name}.socket") as server:
+        assert [call(server, user, "list").returncode for user in ("nobody", "bin")] == [0, 12]
+
+
+@needs_root
+def test_check_by_root_leaves_the_store_to_its_owner(of_daemon):
+    start, _ = of_daemon
+    server = start().start()
+    server.stop()
+    (server.data / "gradus.backup.lock").unlink()
+    server.run("--check")
+    assert {path.owner() for path in server.data.iterdir()} == {"daemon"}
+
+
+def test_tokens_that_are_empty_by_mistake_admit_nobody(tmp_path):
+    refusal = Server(tmp_path).run("--insecure", "--token-file", "", expect=2)
+    assert "would admit everyone" in refusal.stderr
 
 
 @pytest.mark.parametrize(

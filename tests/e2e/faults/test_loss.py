@@ -172,7 +172,67 @@ def test_damaged_record_on_postgres_is_found_and_salvaged(postgres, serve, tmp_p
     assert "first 3 steps" in server.run("--salvage", copy.data).stdout
 
 
+def leave_three_of_four(server, size):
+    client = gradus.Client(server.address)
+    session = counter(client, size=size, workers=4, worker=0)
+    log = server.data / "gradus.db-wal"
+    log_before = len(log.read_bytes().rstrip(b"\0"))
+    for worker in range(3):
+        client.open(session.id, worker=worker).tell(np.full(size, 0.625), wait=False)
+    server.kill()
+    return log_before
+
+
+@pytest.mark.parametrize("fault", ["cut log", "flipped payload"])
+def test_contribution_that_is_lost_or_damaged_is_data_loss(tmp_path, fault):
+    server, size = Server(tmp_path).start(), 10_000
+    log_before = leave_three_of_four(server, size)
+    if fault == "cut log":
+        os.truncate(server.data / "gradus.db-wal", log_before + 4096)
+    else:
+        segments = (server.data / "segments").iterdir()
+        flip(next(path for path in segments if np.fromfile(path, count=1) == 0.625), 100)
+    assert 'session "counter"' in server.run("--check", expect=1).stdout
+    assert "counter.salvaged" in server.run("--salvage", tmp_path / "copy").stdout
+    with server, pytest.raises(gradus.DataLoss):
+        gradus.Client(server.address).open("counter", worker=3).tell(np.ones(size), wait=False)
+
+
+def test_witness_that_has_lost_its_end_costs_no_step(tmp_path):
+    with Server(tmp_path) as server:
+        client = gradus.Client(server.address)
+        counter(client)
+        early = (server.data / "gradus.witness").read_bytes()
+        client.delete("counter")
+        count(counter(client), 20)
+    (server.data / "gradus.witness").write_bytes(early)
+    server.start().stop()
+    assert "first 20 steps" in server.run("--salvage", tmp_path / "copy").stdout
+
+
 # ---- Copies.
+
+
+def test_backup_of_a_damaged_store_fails_and_names_the_sessions(crashed, tmp_path):
+    log = crashed.data / "gradus.db-wal"
+    os.truncate(log, len(log.read_bytes().rstrip(b"\0")) * 3 // 4)
+    copy = Server(tmp_path / "copy")
+    assert 'session "b"' in crashed.run("--backup", copy.data, expect=1).stdout
+    with copy:
+        assert steps_of(copy, "a") == 50
+
+
+@pytest.mark.parametrize("command", ["--backup", "--salvage"])
+def test_copy_that_did_not_finish_is_never_served(own_server, tmp_path, command):
+    counter(gradus.Client(own_server.address), size=1_000_000)
+    copy = Server(tmp_path / "copy")
+    limited = ["prlimit", "--fsize=2000000", own_server.program, "--data", own_server.data]
+    failed = subprocess.run([*limited, command, copy.data], capture_output=True, text=True)
+    assert (failed.returncode, "disk is full" in failed.stderr) == (1, True)
+    assert "did not finish" in copy.run("--listen", "127.0.0.1:0", expect=1).stderr
+    own_server.run(command, copy.data)
+    with copy:
+        assert ids(copy) == ["counter"]
 
 
 @pytest.mark.parametrize("command", ["--backup", "--salvage"])

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 
+import grpc
 import numpy as np
 import pytest
 from cluster import Postgres
@@ -212,6 +213,29 @@ def test_history_is_followed_over_restarts_that_are_far_apart(own_server, pool):
 def test_import_of_what_is_not_bytes_is_refused_before_any_call():
     with pytest.raises(gradus.InvalidArgument, match="data is a str"):
         gradus.Client("unix:/absent").import_session("text")
+
+
+def test_proxy_that_answers_pings_and_fails_slowly_is_given_up_on(pool):
+    class Slow(grpc.GenericRpcHandler):
+        def service(self, _):
+            def fail(_, context):
+                time.sleep(3)
+                context.abort(grpc.StatusCode.UNAVAILABLE, "no backend")
+
+            return grpc.stream_stream_rpc_method_handler(fail)
+
+    proxy = grpc.server(pool, [Slow()])
+    address = f"127.0.0.1:{proxy.add_insecure_port('127.0.0.1:0')}"
+    proxy.start()
+    with subprocess.Popen([CLI, "--server", address, "--wait", "3", "list"]) as cli:
+        try:
+            client = gradus.Client(address, retry_timeout=3, connect_timeout=3)
+            with client, pytest.raises(gradus.Unavailable):
+                pool.submit(client.list).result(20)
+            assert cli.wait(20) == 5
+        finally:
+            cli.kill()
+            proxy.stop(0)
 
 
 def test_frozen_server_is_given_up_on_within_the_callers_patience(own_server, pool):

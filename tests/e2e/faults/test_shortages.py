@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 from calls import DESCENT, OpenStream, create, refused, step, stub_of
-from harness import wait_until
+from harness import Endpoint, free_port, wait_until
 
 import gradus
 from gradus.v1 import lifecycle_pb2, step_pb2
@@ -115,7 +115,25 @@ def test_idle_sockets_on_the_metrics_port_hold_up_no_check(serve):
         assert b" 200 " in idle.recv(100)
 
 
+def test_idle_sockets_on_the_health_port_leave_descriptors_for_clients(serve):
+    port = free_port()
+    server = serve("--health", f"127.0.0.1:{port}", prefix=["prlimit", "--nofile=128"])
+    with contextlib.ExitStack() as stack:
+        for _ in range(150):
+            stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+        Endpoint(f"127.0.0.1:{port}").cli("health")
+        assert gradus.Client(server.address).create([1], "adam").tell([1]).steps == 1
+
+
 # ---- Memory.
+
+
+def test_session_that_is_larger_than_the_transfer_memory_can_be_exported(serve):
+    session = gradus.Client(serve("--transfer-memory", "1MiB").address).create(
+        np.ones(100_000), "adam"
+    )
+    session.tell(np.ones(100_000))
+    assert len(session.export()) > 2 << 20
 
 
 def test_workers_that_do_not_fit_at_once_wait_for_each_other(serve, pool):
@@ -151,10 +169,11 @@ def test_durable_sessions_that_do_not_fit_at_once_take_turns(serve, pool):
     assert {progress[-1].steps for progress in told} == {3}
 
 
-def test_round_that_can_never_fit_is_refused_at_creation(serve):
+@pytest.mark.parametrize("quorum", [24, 4])
+def test_round_that_can_never_fit_is_refused_at_creation(serve, quorum):
     client = gradus.Client(serve("--memory", "16MiB").address)
     with pytest.raises(gradus.ResourceExhausted, match="round of 24 workers"):
-        client.create(np.ones(100_000), "adam", workers=24)
+        client.create(np.ones(100_000), "adam", workers=24, quorum=quorum)
     assert client.list() == []
 
 

@@ -188,6 +188,7 @@ def test_migration_on_postgres_that_fails_at_each_statement_changes_nothing(
     failures = 0
     with failing_postgres(store.url, delivered) as proxy:
         for proxy.statements_left in itertools.count():
+            proxy.spared = 1  # A server waits until its first connection succeeds.
             log = store.refusal(TODAY, url=proxy.url)
             if store.version() == 2:
                 break

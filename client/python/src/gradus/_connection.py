@@ -147,12 +147,15 @@ class Connection:
         """Runs `attempt`, which must be harmless to repeat, until the server has answered it."""
         first_failure = None
         pause = 0.0  # A stream that a proxy closed while idle reopens at once.
-        warned = False
+        warned = in_doubt = False
         while True:
             if self._closed:
                 raise Unavailable("the client has been closed")
-            began = time.monotonic()
+            began, was_alive = time.monotonic(), False
             try:
+                if in_doubt:
+                    self._probe()
+                was_alive = True
                 result = attempt()
             except grpc.RpcError as failure:
                 error = from_rpc(failure)
@@ -164,10 +167,12 @@ class Connection:
             self._answered = self._answered or bool(error.reason)
             if not _is_transient(error):
                 raise error
-            if not error.reason:
+            in_doubt = not error.reason
+            if in_doubt:
                 error = Unavailable(f"no Gradus server answers at {self.address} ({error})")
 
-            first_failure = self._start_of_outage(first_failure, began, error)
+            if was_alive:
+                first_failure = self._start_of_outage(first_failure, began, error)
             waited = time.monotonic() - first_failure
             limit = self._retry_timeout if self._answered else self._connect_timeout
             if waited >= (limit if timeout is None else timeout):
@@ -177,6 +182,17 @@ class Connection:
                 warned = True
             time.sleep(pause)
             pause = min(2 * pause + 0.01, 0.5)
+
+    def _probe(self) -> None:
+        """Raises unless a server replies. A proxy answers pings whether or not it has one."""
+        request = server_info_pb2.GetServerInfoRequest()
+        try:
+            self.stub.GetServerInfo(
+                request, metadata=self.metadata(None), timeout=2 * self._ping_seconds
+            )
+        except grpc.RpcError as failure:
+            if not from_rpc(failure).reason:
+                raise Unavailable(str(from_rpc(failure))) from None
 
     def _start_of_outage(self, earlier: float | None, began: float, error: GradusError) -> float:
         """When the server went away, given that an attempt which began at `began` has just failed."""
