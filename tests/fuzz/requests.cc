@@ -153,9 +153,11 @@ store::Store& OpenStore() {
   return *new store::Store(std::move(database), std::move(segments));
 }
 
-void Play(FuzzedDataProvider& input) {
+async::Task<> Play(FuzzedDataProvider& input) {
   spdlog::set_level(spdlog::level::off);
   static auto* const table = new session::SessionTable(OpenStore(), {.max_dimension = 100});
+  // On this thread, no request has to wake another to reach the store.
+  co_await table->scheduler().io.Enter();
   Metrics metrics;
   session::MemoryBudget::Share held(table->transfers());
   std::atomic<size_t> open_calls = 0;
@@ -172,7 +174,7 @@ void Play(FuzzedDataProvider& input) {
   // The store takes most of the time, and most checks come before it.
   create.mutable_spec()->set_ephemeral(input.ConsumeIntegralInRange(0, 7) != 1);
   Fill(input, *create.mutable_spec());
-  if (!Send(input, call, CreateSession, create)) return;
+  if (!Send(input, call, CreateSession, create)) co_return;
 
   session::SessionState state = *async::Wait(session->Copy());
   while (input.remaining_bytes() > 0) {
@@ -190,8 +192,12 @@ void Play(FuzzedDataProvider& input) {
 }  // namespace
 }  // namespace gradus::rpc
 
+// Recording the stack of each allocation is slow. ASAN_OPTIONS turns it on, to rerun an input.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __asan_default_options() { return "malloc_context_size=0"; }
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider input(data, size);
-  gradus::rpc::Play(input);
+  gradus::async::Wait(gradus::rpc::Play(input));
   return 0;
 }

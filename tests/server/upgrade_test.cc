@@ -68,6 +68,13 @@ class Upgrade : public ::testing::Test {
   TemporaryFolder folder_;
 };
 
+TEST(OldState, WithAFractionalCountOfPairsIsRefused) {
+  format1::State old;
+  old.scalars.Set("next_pair", 1.6875);
+  EXPECT_TRUE(
+      Refused(format1::ConvertState("lbfgs", old), StatusCode::kDataLoss, "count of pairs"));
+}
+
 TEST(OldPolicy, WithAnImpossibleDurationIsRefused) {
   for (const int64_t length : {INT64_MIN, INT64_MAX}) {
     for (const format1::Policy& old :

@@ -86,7 +86,9 @@ absl::StatusOr<core::SearchState> ConvertSearch(const State& old) {
   constexpr uint64_t kMostPairs = 1000;
   const uint64_t first = Count(old, "first_pair");
   const uint64_t end = Count(old, "next_pair");
-  if (end - first > kMostPairs) return core::Damaged("its count of pairs is impossible");
+  if (end - first > kMostPairs || static_cast<double>(first) != number["first_pair"] ||
+      static_cast<double>(end) != number["next_pair"])
+    return core::Damaged("its count of pairs is impossible");
   for (uint64_t i = first; i < end; ++i)
     search.memory.pairs.push_back({vector[fmt::format("s{}", i)], vector[fmt::format("y{}", i)]});
   return search;
