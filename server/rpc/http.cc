@@ -44,7 +44,7 @@ struct HttpPage::Impl {
     const auto exchange = std::make_shared<Exchange>(context);
     open.push_back(exchange);
     boost::system::error_code ignored;
-    exchange->stream.socket().assign(Protocol(AF_UNSPEC, 0), connection, ignored);
+    std::ignore = exchange->stream.socket().assign(Protocol(AF_UNSPEC, 0), connection, ignored);
     exchange->stream.expires_after(kLongestExchange);
     http::async_read(exchange->stream, exchange->buffer, exchange->request,
                      [this, exchange](const boost::system::error_code& error, size_t /*bytes*/) {

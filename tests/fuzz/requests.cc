@@ -153,7 +153,7 @@ store::Store& OpenStore() {
   return *new store::Store(std::move(database), std::move(segments));
 }
 
-async::Task<> Play(FuzzedDataProvider& input) {
+async::Task<absl::Status> Play(FuzzedDataProvider& input) {
   spdlog::set_level(spdlog::level::off);
   static auto* const table = new session::SessionTable(OpenStore(), {.max_dimension = 100});
   // On this thread, no request has to wake another to reach the store.
@@ -174,7 +174,7 @@ async::Task<> Play(FuzzedDataProvider& input) {
   // The store takes most of the time, and most checks come before it.
   create.mutable_spec()->set_ephemeral(input.ConsumeIntegralInRange(0, 7) != 1);
   Fill(input, *create.mutable_spec());
-  if (!Send(input, call, CreateSession, create)) co_return;
+  if (!Send(input, call, CreateSession, create)) co_return absl::OkStatus();
 
   session::SessionState state = *async::Wait(session->Copy());
   while (input.remaining_bytes() > 0) {
@@ -186,7 +186,7 @@ async::Task<> Play(FuzzedDataProvider& input) {
   }
   if (!state.policy().has_rounds() && session->UnloadIfIdle())
     Require(Saved(*async::Wait(session->Copy())) == Saved(state));
-  Require(async::Wait(session->Delete("")).ok());
+  co_return async::Wait(session->Delete(""));
 }
 
 }  // namespace
@@ -198,6 +198,6 @@ extern "C" const char* __asan_default_options() { return "malloc_context_size=0"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider input(data, size);
-  gradus::async::Wait(gradus::rpc::Play(input));
+  gradus::Require(gradus::async::Wait(gradus::rpc::Play(input)).ok());
   return 0;
 }

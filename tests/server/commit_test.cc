@@ -7,11 +7,9 @@
 #include "gradus/tests/server/faulty_disk.h"
 #include "gradus/tests/server/service.h"
 
-using gradus::testing::allocations_before_failure;
-
 void* operator new(size_t size) {
   if (gradus::testing::SafeAllocations::depth == 0 &&
-      allocations_before_failure.fetch_sub(1, std::memory_order_relaxed) == 0)
+      gradus::testing::allocations_before_failure.fetch_sub(1, std::memory_order_relaxed) == 0)
     throw std::bad_alloc();
   if (void* memory = std::malloc(size)) return memory;
   throw std::bad_alloc();
@@ -47,13 +45,13 @@ TEST_P(FailedAllocation, InASparseStepLeavesAllOfItOrNothing) {
     // A reader that holds the table makes the step copy it.
     const SessionState held = Must(service.Read("a"));
     auto task = session->Step("", {step, RaiseRow(1)});
-    allocations_before_failure = static_cast<int64_t>(step) - 1;
+    testing::allocations_before_failure = static_cast<int64_t>(step) - 1;
     try {
       service.Await(std::move(task)).IgnoreError();
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
       // The gate turns this into a refusal.
     }
-    reached = allocations_before_failure.exchange(-1) < 0;
+    reached = testing::allocations_before_failure.exchange(-1) < 0;
 
     // Each step raises the row by 1, so the row counts the steps that were applied to it.
     const SessionState after = Must(service.Read("a"));

@@ -235,7 +235,7 @@ class Simulation {
   }
 
   // Gives a prediction that applies `predict` to the handle's session, if that is still there.
-  static auto OnSession(const ModelHandle& handle, auto predict) {
+  static auto OnSession(const ModelHandle& handle, const auto& predict) {
     return [=](Model& model) {
       const auto found = model.find(handle.id);
       if (found == model.end()) return StatusCode::kNotFound;
@@ -355,6 +355,7 @@ class Simulation {
               std::vector<SessionTable::Handle> held;
               std::vector<Batch::Item> items;
               held.reserve(steps.size());
+              items.reserve(steps.size());
               for (const auto& [handle, contribution] : steps)
                 items.push_back(
                     {&*held.emplace_back(server.Find(handle.id)), handle.uid, contribution});

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import logging
 import random
 import shutil
 import tempfile
@@ -196,6 +197,7 @@ def _outcome_of(server, exports, flip):
 
 
 def main():
+    logging.getLogger("gradus").setLevel(logging.ERROR)  # Clients would report every kill.
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         began = time.monotonic()
         print("| Flipped bit in | Outcome | Times |\n|---|---|---|")

@@ -152,7 +152,7 @@ absl::Status Sqlite::ReserveDisk() {
   if (pages <= reserved_pages_) return absl::OkStatus();
   // Growing by a few pages more than are needed saves a call at most commits.
   for (const uint64_t wanted : {pages + 16, pages}) {
-    auto bytes = static_cast<sqlite3_int64>(wanted * kPageBytes);
+    auto bytes = static_cast<sqlite3_int64>(wanted) * sqlite3_int64{kPageBytes};
     const int code = sqlite3_file_control(connection_, "main", SQLITE_FCNTL_SIZE_HINT, &bytes);
     if (code != SQLITE_OK && code != SQLITE_NOTFOUND) continue;
     reserved_pages_ = wanted;

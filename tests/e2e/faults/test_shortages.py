@@ -1,6 +1,7 @@
 """When disk, descriptors or memory run short, the server says so, stays within its limits, and recovers."""
 
 import contextlib
+import itertools
 import os
 import socket
 import time
@@ -76,8 +77,7 @@ def test_small_sessions_that_fill_the_disk_can_all_be_deleted(small_disk):
     client = gradus.Client(server.address, retry_timeout=10)
     sessions = []
     with pytest.raises(gradus.ResourceExhausted):
-        while True:
-            sessions.append(client.create(np.ones(2500), "adam"))
+        sessions.extend(client.create(np.ones(2500), "adam") for _ in itertools.count())
     server.crash_and_restart()
     for session in sessions:
         session.delete()

@@ -171,7 +171,7 @@ class Connection:
             if in_doubt:
                 error = Unavailable(f"no Gradus server answers at {self.address} ({error})")
 
-            if was_alive:
+            if was_alive or first_failure is None:
                 first_failure = self._start_of_outage(first_failure, began, error)
             waited = time.monotonic() - first_failure
             limit = self._retry_timeout if self._answered else self._connect_timeout
