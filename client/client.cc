@@ -1,10 +1,6 @@
 #include "gradus/client/client.h"
 
-#include <google/protobuf/wrappers.pb.h>
-#include <grpcpp/generic/generic_stub.h>
-
 #include "gradus/client/connection.h"
-#include "gradus/client/step_stream.h"
 
 namespace gradus {
 namespace {
@@ -218,24 +214,11 @@ absl::StatusOr<v1::AnalyzeMomentumResponse> Client::AnalyzeMomentum(
 }
 
 absl::Status Client::CheckHealth() const {
-  // Int32Value has the wire format of the health service's messages. We do not link those, because
-  // a program that links them itself would then register them twice.
-  using google::protobuf::Int32Value;
-  Int32Value reply;
-  constexpr int kServing = 1;
+  bool serving = false;
   absl::Status called = connection_->Call("", [&](grpc::ClientContext& context) {
-    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(5));
-    internal::BlockingQueue queue;
-    grpc::TemplatedGenericStub<Int32Value, Int32Value> stub(connection_->channel());
-    const auto call =
-        stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check", Int32Value(), queue.get());
-    grpc::Status status;
-    call->StartCall();
-    call->Finish(&reply, &status, queue.tag());
-    queue.Wait();
-    return status;
+    return connection_->AskHealth(context, std::chrono::seconds(5), serving);
   });
-  if (!called.ok() || reply.value() == kServing) return called;
+  if (!called.ok() || serving) return called;
   return absl::UnavailableError(
       "the server is not serving: it is draining, or its store is out of reach");
 }

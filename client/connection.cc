@@ -7,7 +7,9 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
 #include <fstream>
@@ -101,6 +103,18 @@ std::string ReasonOf(const absl::Status& status) {
 
 namespace internal {
 
+BlockingQueue::~BlockingQueue() {
+  // gRPC requires that a queue is shut down and seen to be empty before it is destroyed.
+  queue_.Shutdown();
+  Wait();
+}
+
+bool BlockingQueue::Wait() {
+  void* finished = nullptr;
+  bool succeeded = false;
+  return queue_.Next(&finished, &succeeded) && succeeded;
+}
+
 Connection::Connection(ClientOptions options) : options_(std::move(options)) {
   const auto channel = OpenChannel(options_);
   channel_status_ = channel.status();
@@ -160,15 +174,32 @@ absl::Status Connection::Call(const std::string& session_id,
   });
 }
 
+grpc::Status Connection::AskHealth(grpc::ClientContext& context, std::chrono::milliseconds timeout,
+                                   bool& serving) const {
+  // Int32Value has the wire format of the health service's messages. We do not link those, because
+  // a program that links them itself would then register them twice.
+  using google::protobuf::Int32Value;
+  constexpr int kServing = 1;
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
+  BlockingQueue queue;
+  grpc::TemplatedGenericStub<Int32Value, Int32Value> stub(channel_);
+  const auto call =
+      stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check", Int32Value(), queue.get());
+  Int32Value reply;
+  grpc::Status status;
+  call->StartCall();
+  call->Finish(&reply, &status, queue.tag());
+  queue.Wait();
+  serving = reply.value() == kServing;
+  return status;
+}
+
 absl::Status Connection::Probe(std::chrono::milliseconds timeout) const {
   grpc::ClientContext context;
-  AddMetadata(context, "");
-  context.set_deadline(std::chrono::system_clock::now() + timeout);
-  v1::GetServerInfoResponse unused;
-  const absl::Status status = StatusOf(stub_->GetServerInfo(&context, {}, &unused), context);
-  if (status.ok() || !ReasonOf(status).empty()) return absl::OkStatus();
-  return absl::IsDeadlineExceeded(status) ? absl::UnavailableError("the server does not answer")
-                                          : status;
+  bool serving = false;
+  const absl::Status status = StatusOf(AskHealth(context, timeout, serving), context);
+  if (absl::IsDeadlineExceeded(status)) return absl::UnavailableError("the server does not answer");
+  return IsTransient(status) ? status : absl::OkStatus();
 }
 
 absl::Status Connection::ExplainUnreachable() const {

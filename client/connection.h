@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/completion_queue.h>
 
 #include <atomic>
 #include <memory>
@@ -17,6 +18,21 @@ namespace gradus::internal {
 // Vectors travel in chunks of this size. It is small enough that sending and receiving overlap, and
 // it holds whole elements of every type.
 inline constexpr size_t kChunkBytes = 260'000;
+
+// Makes gRPC's asynchronous calls block. Start one operation with `tag()`, then call Wait. The
+// waiting thread does the polling itself, so no other thread has to be woken.
+class BlockingQueue {
+ public:
+  ~BlockingQueue();
+
+  grpc::CompletionQueue* get() { return &queue_; }
+  void* tag() { return this; }
+  // Waits for the operation to end, and says whether it succeeded.
+  bool Wait();
+
+ private:
+  grpc::CompletionQueue queue_;
+};
 
 // A channel to a server, and the policy for sending a call again. gRPC's own retries are not used,
 // because they stop at 256 KiB and do not cover a stream that is under way. Any thread may call.
@@ -52,6 +68,10 @@ class Connection {
 
   // Adds the token, and the session's id, which proxies route by.
   void AddMetadata(grpc::ClientContext& context, const std::string& session_id) const;
+
+  // Makes one call to the health service.
+  grpc::Status AskHealth(grpc::ClientContext& context, std::chrono::milliseconds timeout,
+                         bool& serving) const;
 
  private:
   // Succeeds if a server replies, even with a refusal.

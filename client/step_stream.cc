@@ -4,18 +4,6 @@
 
 namespace gradus::internal {
 
-BlockingQueue::~BlockingQueue() {
-  // gRPC requires that a queue is shut down and seen to be empty before it is destroyed.
-  queue_.Shutdown();
-  Wait();
-}
-
-bool BlockingQueue::Wait() {
-  void* finished = nullptr;
-  bool succeeded = false;
-  return queue_.Next(&finished, &succeeded) && succeeded;
-}
-
 StepStream::StepStream(Connection& connection, const std::string& session_id) {
   connection.AddMetadata(*context_, session_id);
   context_->AddMetadata("gradus-reopens",

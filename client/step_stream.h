@@ -1,7 +1,6 @@
 // This header is private to the library, so that users' builds need not read gRPC's headers.
 #pragma once
 
-#include <grpcpp/completion_queue.h>
 #include <grpcpp/generic/generic_stub.h>
 
 #include <atomic>
@@ -11,21 +10,6 @@
 #include "gradus/proto/frame.h"
 
 namespace gradus::internal {
-
-// Makes gRPC's asynchronous calls block. Start one operation with `tag()`, then call Wait. The
-// waiting thread does the polling itself, so no other thread has to be woken.
-class BlockingQueue {
- public:
-  ~BlockingQueue();
-
-  grpc::CompletionQueue* get() { return &queue_; }
-  void* tag() { return this; }
-  // Waits for the operation to end, and says whether it succeeded.
-  bool Wait();
-
- private:
-  grpc::CompletionQueue queue_;
-};
 
 // An open StreamSteps call. Its messages keep their buffers from step to step.
 class StepStream {

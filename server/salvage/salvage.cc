@@ -207,9 +207,12 @@ absl::Status Salvage(const Source& source, const Path& target, std::ostream& rep
 absl::Status BackUp(const Path& folder, const Path& target, std::ostream& report) {
   GRADUS_RETURN_IF_ERROR(store::BackUpSqlite(folder, target));
   // A good backup must not be dropped in favour of a damaged one.
-  Inspection inspection(nullptr, report);
-  GRADUS_RETURN_IF_ERROR(inspection.Run({.folder = target}, target));
-  if (!inspection.found_damage()) return absl::OkStatus();
+  const absl::Status checked = Check({.folder = target}, report);
+  if (!absl::IsDataLoss(checked)) {
+    if (!checked.ok())
+      report << "the backup has been made, but not checked: " << core::Message(checked) << '\n';
+    return absl::OkStatus();
+  }
   return core::Error(
       core::kDamaged,
       "the backup has been made, but has damaged sessions, so keep the older ones too");

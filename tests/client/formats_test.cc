@@ -53,7 +53,10 @@ TEST(VectorFiles, ReadAsPeopleAndTheirToolsSaveThem) {
                            "Run 7, March\n,0\n0,1.5\n1,1.5\n2,-2\n",
                            "\t0\n0\t1.5\n1\t1.5\n2\t-2\n",
                            "1.5,,\n1.5,,\n,,\n-2,,\n",
-                           "[1]  1.5  1.5\n[3] -2.0\n"}) {
+                           "[1]  1.5  1.5\n[3] -2.0\n",
+                           "[1] 1.5\n[1] 1.5\n[2] -2\n",
+                           "#TODO! fix\n[1.5, 1.5, -2]# c\n",
+                           "1.5,#c\n1.5;# c\n-2\n"}) {
     const absl::StatusOr<std::vector<double>> values = ParseVector(text);
     ASSERT_TRUE(values.ok()) << text << values.status();
     EXPECT_EQ(*values, (std::vector{1.5, 1.5, -2.0})) << text;
@@ -74,6 +77,9 @@ TEST(VectorFiles, ThatCouldBeReadInTwoWaysOrLackANumberNameTheLine) {
                                                 {",0\n0,1.5\n1,\n2,3.5\n", 3},
                                                 {"NA\n2\n3\n", 1},
                                                 {"None\n2.5\n", 1},
+                                                {"1\n#¡DIV/0!\n2\n", 2},
+                                                {"Err:502\n1\n2\n", 1},
+                                                {"0,1,2\n0.5,1e-05,2\n", 1},
                                                 {"np.float64(1.5)\n2.5\n", 1},
                                                 {"\u20131.5\n2.5\n", 1},
                                                 {"1.5\n#N/A\n3.5\n", 2},
@@ -156,6 +162,7 @@ TEST(Datasets, IndexOrNumberedHeaderIsNeverTakenForData) {
   EXPECT_TRUE(Refused(parse("", "{0},{0}.5,{1}\n"), kBadInput, "line 1: the first column"));
   EXPECT_EQ(Must(parse("", "\"{0}\" {0}.5 {1}\n")).features.cols(), 1);
   EXPECT_EQ(Must(parse("Unnamed: 0,a,y\n", "{0},{0}.5,{1}\n")).features.cols(), 1);
+  EXPECT_EQ(Must(parse(",Unnamed: 0,a,y\n", "{0},{0},{0}.5,{1}\n")).features.cols(), 1);
   EXPECT_EQ(Must(parse("day,a,y\n", "{0},{0}.5,{1}\n")).features.cols(), 2);
 }
 

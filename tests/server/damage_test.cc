@@ -161,6 +161,26 @@ TEST_F(Damage, LogThatIsCutJustAfterACheckpointTakesNoStepBack) {
   }
 }
 
+TEST_F(Damage, FlippedBitInTheKeyOfAContributionIsDataLoss) {
+  testing::FaultyDisk disk;
+  Put(stopped_, disk);
+  const store::Head head = [&] {
+    const auto store = Must(store::OpenSqlite(folder_.path(), disk));
+    store::Head found = Must(store->ReadHead({.id = "session-1"}));
+    Must(store->AddContribution(found.uid, found.Checksum(), {9, 0}, 1, {"a contribution", {}}));
+    return found;
+  }();
+  const Files whole = disk.Contents();
+  const size_t key =
+      whole.at(database_).rfind(head.uid, whole.at(database_).find("a contribution"));
+  for (size_t place = key - 10; place < key + 36; place += 3) {
+    Files files = whole;
+    files[database_][place] ^= 2;
+    files[database_][50] ^= 1;  // With this, the server repairs the database as it starts.
+    EXPECT_THAT(DamagedIn(files), ::testing::Optional(::testing::Ge(1))) << place - key;
+  }
+}
+
 TEST_F(Damage, DatabaseThatIsCutOrGoneLosesNoSessionInSilence) {
   for (const Files* whole : {&crashed_, &stopped_}) {
     for (const bool has_notes : {true, false}) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/tokenizer.hpp>
+#include <regex>
 
 #include "gradus/client/cli/formats/files.h"
 
@@ -81,11 +82,13 @@ std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separ
 }
 
 bool StartsWithErrorCell(std::string_view text) {
-  if (!text.starts_with('#')) return false;
-  const size_t end =
-      std::min(text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ/0", 1), text.size());
-  const std::string_view name = text.substr(1, end - 1);
-  return name == "N/A" || name == "NV" || (!name.empty() && text.find_first_of("!?", end) == end);
+  // A comment such as "#TODO! fix" goes on with a word.
+  static const std::regex kError(
+      R"((#(N/A|NV|GETTING_DATA|(¡|¿)?[A-Z/0_]+[!?])|Err:\d{3}) *($|[-+.,;\t#\d]))");
+  constexpr size_t kLongestError = 40;
+  if (!text.starts_with('#') && !text.starts_with("Err:")) return false;
+  return std::regex_search(std::string(text.substr(0, kLongestError)), kError,
+                           std::regex_constants::match_continuous);
 }
 
 bool IsMissing(const std::string& cell) {

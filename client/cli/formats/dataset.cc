@@ -159,9 +159,12 @@ absl::StatusOr<size_t> FindFirstFeature(const CsvRow* header, Rows rows, char se
     return has_row_names ? 1 : first;
   }
   const size_t names = header->cells.size();
-  // pandas gives an index this name when it has read a table and saved it again.
-  if (names == width)
-    return first + (header->cells[first].empty() || header->cells[first] == "Unnamed: 0" ? 1 : 0);
+  if (names == width) {
+    if (header->cells[first].empty()) ++first;
+    // pandas gives an index such a name when it has read a table and saved it again.
+    while (first < width && header->cells[first].starts_with("Unnamed: 0")) ++first;
+    return first;
+  }
   // A title has the commas of a sentence, and a header may leave its last names empty.
   const bool is_title = names < 2 || names > width || header->cells[0].starts_with('#') ||
                         (header->has_space_after_comma && !rows[0].has_space_after_comma);

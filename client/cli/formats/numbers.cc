@@ -47,7 +47,8 @@ bool CommaMayBeInNumber(const std::string& word) {
 
 void RemoveComment(std::string& line) {
   for (size_t place = line.find('#'); place < line.size(); place = line.find('#', place + 1)) {
-    const bool begins_word = place == 0 || absl::ascii_isspace(line[place - 1]);
+    const bool begins_word =
+        place == 0 || std::string_view(" \t],;").find(line[place - 1]) != std::string_view::npos;
     if (begins_word && !StartsWithErrorCell(std::string_view(line).substr(place)))
       line.resize(place);
   }
@@ -108,12 +109,12 @@ absl::Status Numbers::Expect(size_t count, std::string_view meaning) const {
 absl::Status Numbers::AddLine(std::string text, size_t line, size_t most) {
   RemoveComment(text);
   // R begins each line with the place of its first number, as in "[1] 1.5 2.5".
-  if (const size_t close = text.find("] ");
-      close != std::string::npos && text.rfind('[') < close &&
-      absl::StripLeadingAsciiWhitespace(text.substr(0, close)) ==
-          fmt::format("[{}", values.size() + 1) &&
-      text.find_first_of("0123456789", close) != std::string::npos) {
-    text.erase(0, close + 1);
+  if (const size_t close = text.find("] "); close != std::string::npos && text.rfind('[') < close) {
+    const std::string mark(absl::StripAsciiWhitespace(text.substr(0, close)));
+    const bool has_numbers = text.find_first_of("0123456789", close) != std::string::npos;
+    if (has_numbers && mark == "[1") first_marked = values.size();
+    if (has_numbers && mark == fmt::format("[{}", values.size() - first_marked + 1))
+      text.erase(0, close + 1);
   }
   open_brackets += std::ranges::count(text, '[') - std::ranges::count(text, ']');
   const bool is_list = open_brackets > 0 || text.find(']') != std::string::npos;

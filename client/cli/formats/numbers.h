@@ -33,6 +33,7 @@ struct Numbers {
   std::vector<double> values;
   std::vector<Line> lines;
   ptrdiff_t open_brackets = 0;
+  size_t first_marked = 0;  // This is the index of the value that R last marked with [1].
 
   absl::Status AddLine(std::string text, size_t line, size_t most);
   // Refuses any other count. `meaning` says what the numbers should have been.

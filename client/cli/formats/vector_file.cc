@@ -101,7 +101,7 @@ bool CountsRows(std::span<const CsvRow> rows) {
   return rows.size() > 1;
 }
 
-bool HasPoint(const std::string& cell) { return cell.find('.') != std::string::npos; }
+bool IsFraction(const std::string& cell) { return cell.find_first_of(".eE") != std::string::npos; }
 
 // Whether a table of two columns could be a series with an index, from which rows have been
 // dropped.
@@ -109,7 +109,7 @@ bool HasSparseIndex(std::span<const CsvRow> rows) {
   std::set<std::string> index;
   return rows.size() > 2 && std::ranges::all_of(rows, [&](const CsvRow& row) {
            return std::ranges::all_of(row.cells[0], absl::ascii_isdigit) &&
-                  index.insert(row.cells[0]).second && HasPoint(row.cells.back());
+                  index.insert(row.cells[0]).second && IsFraction(row.cells.back());
          });
 }
 
@@ -120,7 +120,7 @@ bool CountsColumns(std::span<const CsvRow> rows) {
     if (cells[i] != std::to_string(i)) return false;
   }
   return cells.size() > 1 && rows.size() > 1 && rows[1].cells.size() == cells.size() &&
-         std::ranges::all_of(rows[1].cells, HasPoint);
+         std::ranges::any_of(rows[1].cells, IsFraction);
 }
 
 // Takes any title, header and row names out of `lines`.

@@ -60,8 +60,13 @@ absl::Status CheckHoldsNoStore(const Path& target) {
 absl::Status MakeCopy(const Path& target, uint64_t version,
                       absl::FunctionRef<absl::Status()> build) {
   FileSystem& files = SystemFiles();
-  GRADUS_RETURN_IF_ERROR(CheckHoldsNoStore(target));
+  if (CheckIsFinished(target).ok()) GRADUS_RETURN_IF_ERROR(CheckHoldsNoStore(target));
   GRADUS_RETURN_IF_ERROR(MakePrivateFolder(target));
+  GRADUS_ASSIGN_OR_RETURN(const LockFile lock, Lock(LockIn(target), target.string()));
+  if (!CheckIsFinished(target).ok()) {
+    for (const Path& part : {DatabaseIn(target), LogIn(target), WitnessIn(target)})
+      GRADUS_RETURN_IF_ERROR(files.Remove(part));
+  }
   if (!std::ofstream(UnfinishedMarkIn(target)))
     return SystemFailure("create", UnfinishedMarkIn(target));
   GRADUS_RETURN_IF_ERROR(files.SyncFolder(target));

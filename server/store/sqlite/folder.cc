@@ -67,19 +67,23 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder, FileSystem
   return std::make_unique<Store>(std::move(database), std::move(segments));
 }
 
+absl::Status CheckIsFinished(const Path& folder) {
+  if (access(UnfinishedMarkIn(folder).c_str(), F_OK) != 0) return absl::OkStatus();
+  return core::Error(
+      core::kDamaged,
+      "{} holds a backup or a salvage that did not finish; make it again, or use another folder",
+      folder.string());
+}
+
 absl::StatusOr<LockFile> LockDataFolder(const Path& folder) {
   GRADUS_RETURN_IF_ERROR(MakePrivateFolder(folder));
   GRADUS_RETURN_IF_ERROR(CheckMountOf(folder));
-  if (access(UnfinishedMarkIn(folder).c_str(), F_OK) == 0) {
-    return core::Error(
-        core::kDamaged,
-        "{} holds a backup or a salvage that did not finish; make it again, or use another folder",
-        folder.string());
-  }
-  return Lock(folder / "gradus.lock", "the data folder " + folder.string());
+  GRADUS_RETURN_IF_ERROR(CheckIsFinished(folder));
+  return Lock(LockIn(folder), "the data folder " + folder.string());
 }
 
 absl::StatusOr<HeldFolder> HoldFolder(const Path& folder) {
+  GRADUS_RETURN_IF_ERROR(CheckIsFinished(folder));
   if (access(DatabaseIn(folder).c_str(), F_OK) != 0 && access(WitnessIn(folder).c_str(), F_OK) != 0)
     return SystemFailure("read", DatabaseIn(folder));
   GRADUS_ASSIGN_OR_RETURN(LockFile hold, HoldForBackup(folder));

@@ -18,6 +18,7 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqlite(const Path& folder,
 
 // The rest are parts that opening shares with upgrades, backups and salvage.
 
+inline Path LockIn(const Path& folder) { return folder / "gradus.lock"; }
 absl::StatusOr<LockFile> LockDataFolder(const Path& folder);
 
 // A store as another process reads it, whether or not a server is using it.
@@ -33,6 +34,7 @@ absl::StatusOr<HeldFolder> HoldFolder(const Path& folder);
 inline Path NewDatabaseIn(const Path& folder) { return folder / "gradus.db.new"; }
 // This empty file is in a backup or a salvage until that is whole.
 inline Path UnfinishedMarkIn(const Path& folder) { return folder / "gradus.unfinished"; }
+absl::Status CheckIsFinished(const Path& folder);
 // Makes a database at `path`, in place of any that is there, and has `fill` write its rows.
 absl::Status BuildDatabase(const Path& path, FileSystem& files, Database::Job fill);
 // Builds the new database of `folder`, with its segments, from the sessions that `fill` commits.

@@ -18,7 +18,7 @@ constexpr size_t kLongestRow = size_t{64} << 20;
 enum PageType : uint8_t { kInnerIndexPage = 2, kIndexLeaf = 10, kTableLeaf = 13 };
 
 // The tables are told apart by their numbers of columns.
-enum Columns : uint8_t { kIndexEntry = 2, kCounters = 3, kHead = 7, kRecord = 9 };
+enum Columns : uint8_t { kIndexEntry = 2, kCounters = 3, kRecordKey = 4, kHead = 7, kRecord = 9 };
 
 // Such a page has no type, and its first byte could be taken for one.
 bool IsPointerMap(uint32_t number) { return number % (kUsableBytes / 5 + 1) == 2; }
@@ -126,7 +126,7 @@ class CellReader {
     for (size_t i = 0; i < offsets.size(); i += 2) {
       const size_t offset = BigEndian(offsets.substr(i, 2)) + (is_inner ? 4 : 0);
       GRADUS_ASSIGN_OR_RETURN(const auto row, ReadCell(page, offset, type == kTableLeaf));
-      if (row && (type == kTableLeaf || row->width() == kIndexEntry))
+      if (row && (type == kTableLeaf || row->width() == kIndexEntry || row->width() == kRecordKey))
         GRADUS_RETURN_IF_ERROR(visit(*row, /*sound_page=*/true));
     }
     return absl::OkStatus();
@@ -180,10 +180,13 @@ struct Survey {
     bool has_snapshot = false;
   };
 
-  std::map<std::string, Head> heads;          // They are keyed by name.
-  std::map<std::string, Records> records;     // They are keyed by uid.
-  std::set<std::string> keys;                 // The index of names has these.
-  std::set<std::string> with_damaged_rounds;  // These are uids.
+  std::map<std::string, Head> heads;       // They are keyed by name.
+  std::map<std::string, Records> records;  // They are keyed by uid.
+  std::set<std::string> keys;              // The index of names has these.
+  // Any other record is missed when its session is loaded, but only the index knows of these. They
+  // are uids and places.
+  std::set<std::pair<std::string, uint64_t>> indexed_contributions;
+  std::set<std::pair<std::string, uint64_t>> contributions;
   std::optional<uint64_t> count;
   uint64_t headless_writes = UINT64_MAX;  // If their page is damaged, no note is doubted for it.
   size_t damaged_pages = 0;
@@ -198,12 +201,15 @@ struct Survey {
       headless_writes = row.Unsigned(2);
     } else if (row.width() == kHead) {
       AddHead(HeadFrom(row), sound_page);
-    } else if (row.width() == kRecord) {
+    } else if (row.width() == kRecordKey && sound_page) {
+      if (static_cast<RecordKind>(row.Unsigned(1)) == RecordKind::kContribution)
+        indexed_contributions.emplace(row.Bytes(0), row.Unsigned(2));
+    } else if (row.width() == kRecord && IsSoundRecord(row)) {
       const auto kind = static_cast<RecordKind>(row.Unsigned(1));
-      const bool is_sound = IsSoundRecord(row);
-      // Any other record is missed when its session is loaded.
-      if (kind == RecordKind::kContribution && !is_sound) with_damaged_rounds.insert(row.Bytes(0));
-      if (kind == RecordKind::kContribution || !is_sound) return;
+      if (kind == RecordKind::kContribution) {
+        contributions.emplace(row.Bytes(0), row.Unsigned(2));
+        return;
+      }
       Records& found = records[row.Bytes(0)];
       found.revision = std::max(found.revision, row.Unsigned(2));
       if (kind != RecordKind::kSnapshot) return;
@@ -271,10 +277,14 @@ void CompleteHeads(const Testimony& testimony, Survey& survey, Recovery& recover
     survey.heads[key] = {.name = name, .uid = is_pair ? *unclaimed.begin() : UidForLost(name)};
   }
 
+  std::set<std::string> with_damaged_rounds;
+  for (const auto& indexed : survey.indexed_contributions) {
+    if (!survey.contributions.contains(indexed)) with_damaged_rounds.insert(indexed.first);
+  }
   for (auto& [key, head] : survey.heads) {
     const Survey::Records& found = survey.records[head.uid];
     head.snapshot_revision = found.snapshot_revision;
-    if (found.revision > head.revision || survey.with_damaged_rounds.contains(head.uid))
+    if (found.revision > head.revision || with_damaged_rounds.contains(head.uid))
       head.summary.clear();
     if (!head.summary.empty()) continue;
     head.revision = found.revision;

@@ -230,6 +230,7 @@ def test_copy_that_did_not_finish_is_never_served(own_server, tmp_path, command)
     failed = subprocess.run([*limited, command, copy.data], capture_output=True, text=True)
     assert (failed.returncode, "disk is full" in failed.stderr) == (1, True)
     assert "did not finish" in copy.run("--listen", "127.0.0.1:0", expect=1).stderr
+    (copy.data / "gradus.db").touch()  # A copy that fails at its very end has a database.
     own_server.run(command, copy.data)
     with copy:
         assert ids(copy) == ["counter"]

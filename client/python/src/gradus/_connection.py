@@ -185,14 +185,15 @@ class Connection:
 
     def _probe(self) -> None:
         """Raises unless a server replies. A proxy answers pings whether or not it has one."""
-        request = server_info_pb2.GetServerInfoRequest()
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self.channel.unary_unary(
+            "/grpc.health.v1.Health/Check"
+        )
         try:
-            self.stub.GetServerInfo(
-                request, metadata=self.metadata(None), timeout=2 * self._ping_seconds
-            )
+            check(b"", timeout=2 * self._ping_seconds)
         except grpc.RpcError as failure:
-            if not from_rpc(failure).reason:
-                raise Unavailable(str(from_rpc(failure))) from None
+            error = from_rpc(failure)
+            if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED or _is_transient(error):
+                raise Unavailable(str(error)) from None
 
     def _start_of_outage(self, earlier: float | None, began: float, error: GradusError) -> float:
         """When the server went away, given that an attempt which began at `began` has just failed."""
