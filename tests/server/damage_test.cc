@@ -173,7 +173,10 @@ TEST_F(Damage, FlippedBitInTheKeyOfAContributionIsDataLoss) {
   const Files whole = disk.Contents();
   const size_t key =
       whole.at(database_).rfind(head.uid, whole.at(database_).find("a contribution"));
-  for (size_t place = key - 10; place < key + 36; place += 3) {
+  // These are the length of the row's header, the types of its key, the uid, the kind and the
+  // place.
+  for (const size_t place :
+       {key - 10, key - 9, key - 8, key - 7, key, key + 31, key + 32, key + 33}) {
     Files files = whole;
     files[database_][place] ^= 2;
     files[database_][50] ^= 1;  // With this, the server repairs the database as it starts.
