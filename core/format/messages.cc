@@ -128,6 +128,9 @@ void Get(const Place& place, std::chrono::microseconds& value) {
 
 Message& PutChild(Message& message, const FieldDescriptor* field) {
   const auto& reflection = *message.GetReflection();
+  // As in Choose.
+  if (field->real_containing_oneof() != nullptr && !reflection.HasField(message, field))
+    reflection.SetAllocatedMessage(&message, reflection.GetMessage(message, field).New(), field);
   return field->is_repeated() ? *reflection.AddMessage(&message, field)
                               : *reflection.MutableMessage(&message, field);
 }

@@ -30,6 +30,15 @@
 
 namespace gradus::format {
 
+// Sets a member of a oneof to an empty message. Protobuf's own accessor marks the member as set
+// before it allocates it, so a failed allocation would leave a wild pointer.
+template <class Parent, class Child>
+Child& Choose(Parent& parent, void (Parent::*set_allocated)(Child*)) {
+  auto* child = new Child;
+  (parent.*set_allocated)(child);
+  return *child;
+}
+
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 

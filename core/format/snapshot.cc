@@ -42,7 +42,7 @@ absl::StatusOr<core::Spec> ReadSettings(const proto::Settings& settings, const D
 }
 
 void WriteRun(const core::Run& run, Encoder& encoder) {
-  proto::Snapshot& snapshot = *encoder.header().mutable_snapshot();
+  proto::Snapshot& snapshot = Choose(encoder.header(), &proto::Header::set_allocated_snapshot);
   WriteSettings(run.spec(), encoder, *snapshot.mutable_settings());
   encoder.Write(run.state(), *snapshot.mutable_state());
 }

@@ -99,6 +99,8 @@ void Server::CountConnection(int connection, size_t most) {
 void Server::Adopt(int connection) {
   if (options_.most_connections) CountConnection(connection, *options_.most_connections);
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+  // Newer gRPC wants a listening socket too, but only to record its number.
+  parameters.listener_fd = connection;
   parameters.fd = connection;
   acceptor_->HandleNewConnection(&parameters);
 }

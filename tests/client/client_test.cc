@@ -109,11 +109,15 @@ TEST_F(Clients, UpdateAndForkWithBoundsLargerThanAMessage) {
   const Session session = Must(client_.CreateAtZero(spec_, kSize));
   v1::UpdateSessionRequest update;
   update.set_session_id(session.id());
-  update.mutable_spec()->mutable_bounds()->mutable_lower()->mutable_values()->Resize(kSize, -2);
+  std::fill_n(RepeatedFieldBackInserter(
+                  update.mutable_spec()->mutable_bounds()->mutable_lower()->mutable_values()),
+              kSize, -2);
   Must(client_.Update(update));
   v1::ForkSessionRequest fork;
   fork.set_session_id(session.id());
-  fork.mutable_spec()->mutable_bounds()->mutable_upper()->mutable_values()->Resize(kSize, 3);
+  std::fill_n(RepeatedFieldBackInserter(
+                  fork.mutable_spec()->mutable_bounds()->mutable_upper()->mutable_values()),
+              kSize, 3);
   const Session copy = Must(client_.Open(Must(client_.Fork(fork)).id()));
   EXPECT_EQ(Must(copy.Read(v1::POINT_KIND_LOWER_BOUND)), Eigen::VectorXd::Constant(kSize, -2));
   EXPECT_EQ(Must(copy.Read(v1::POINT_KIND_UPPER_BOUND)), Eigen::VectorXd::Constant(kSize, 3));

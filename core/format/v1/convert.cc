@@ -124,7 +124,8 @@ void ConvertProbe(const CurvatureProbe& old, format::VectorTable& table,
 }
 
 void ConvertServerState(const ServerState& server, format::Encoder& encoder) {
-  proto::Snapshot& snapshot = *encoder.header().mutable_snapshot();
+  proto::Snapshot& snapshot =
+      format::Choose(encoder.header(), &format::proto::Header::set_allocated_snapshot);
   ConvertPolicy(server.policy, *snapshot.mutable_settings()->mutable_spec());
   proto::ServerState& out = *snapshot.mutable_server();
   out.set_id(server.id);
@@ -169,10 +170,10 @@ void ConvertPolicy(const Policy& old, v1::SessionSpec& out) {
   v1::Workers& workers = *out.mutable_workers();
   workers.set_count(old.workers->count);
   if (old.workers->asynchronous) {
-    auto& mode = *workers.mutable_asynchronous();
+    auto& mode = format::Choose(workers, &v1::Workers::set_allocated_asynchronous);
     if (old.workers->max_staleness) mode.set_max_staleness(*old.workers->max_staleness);
   } else {
-    auto& mode = *workers.mutable_rounds();
+    auto& mode = format::Choose(workers, &v1::Workers::set_allocated_rounds);
     mode.set_quorum(old.workers->quorum);
     *mode.mutable_timeout() = ToDuration(old.workers->timeout);
   }

@@ -107,7 +107,8 @@ struct AcceptedStep {
 
 void Refuse(const Call& call, const absl::Status& cause, v1::BatchStepResponse::Result& result) {
   const absl::Status status = Refusal(cause, call.metrics);
-  v1::BatchStepResponse::Error& error = *result.mutable_error();
+  v1::BatchStepResponse::Error& error =
+      format::Choose(result, &v1::BatchStepResponse::Result::set_allocated_error);
   error.set_code(static_cast<int>(status.code()));
   error.set_message(ShortMessage(status));
   error.set_reason(core::ReasonName(status));
@@ -212,7 +213,8 @@ Handled BatchStep(const Call& call, const v1::BatchStepRequest& request,
   for (size_t i = 0; i < outcomes.size(); ++i) {
     v1::BatchStepResponse::Result& result = *response.mutable_results(accepted[i].index);
     if (outcomes[i].ok()) {
-      v1::StepResponse& reply = *result.mutable_step();
+      v1::StepResponse& reply =
+          format::Choose(result, &v1::BatchStepResponse::Result::set_allocated_step);
       if (const auto point = ToProtoWithoutPoint(*outcomes[i], accepted[i].reply_format, reply))
         ToProto(*point, accepted[i].reply_format, *reply.mutable_next()->mutable_point());
       call.metrics.CountStep(outcomes[i]->replayed, began);

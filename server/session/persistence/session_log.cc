@@ -29,21 +29,26 @@ store::Head MakeHead(const store::SessionName& name, const proto::Summary& summa
 
 void WriteEntry(const SessionState& state, const Pending& pending, Timestamp time,
                 format::Encoder& encoder) {
-  proto::LogEntry& entry = *encoder.header().mutable_entry();
+  proto::LogEntry& entry =
+      format::Choose(encoder.header(), &format::proto::Header::set_allocated_entry);
   entry.set_time(time);
   entry.set_previous_time(state.update_time());
   if (const auto* update = std::get_if<PendingUpdate>(&pending)) {
-    WriteSettings(update->run.spec(), update->policy, encoder, *entry.mutable_update());
+    WriteSettings(update->run.spec(), update->policy, encoder,
+                  format::Choose(entry, &proto::LogEntry::set_allocated_update));
     if (update->resumed_with) encoder.Write(*update->resumed_with, *entry.mutable_resumed_with());
-    if (LogsItsState(state.run())) encoder.Write(update->run.state(), *entry.mutable_state());
+    if (LogsItsState(state.run()))
+      encoder.Write(update->run.state(),
+                    format::Choose(entry, &proto::LogEntry::set_allocated_state));
     return;
   }
   const auto& step = std::get<PendingStep>(pending);
-  encoder.Write(step.evaluation, *entry.mutable_step()->mutable_evaluation());
+  encoder.Write(step.evaluation,
+                *format::Choose(entry, &proto::LogEntry::set_allocated_step).mutable_evaluation());
   for (const Receipt& receipt : step.receipts)
     encoder.Write(receipt, *entry.mutable_step()->add_receipts());
   if (LogsItsState(state.run())) {
-    encoder.Write(step.change.state, *entry.mutable_state());
+    encoder.Write(step.change.state, format::Choose(entry, &proto::LogEntry::set_allocated_state));
   } else {
     entry.set_digest(DigestOfRule(step.change.state));
   }

@@ -98,7 +98,8 @@ async::Task<absl::Status> StoredRound::Keep(uint32_t worker) {
     GRADUS_CO_RETURN_IF_ERROR(store().ConfirmEarlierCommits());
   } else {
     format::Encoder encoder;
-    encoder.Write(member, *encoder.header().mutable_contribution());
+    encoder.Write(member, format::Choose(encoder.header(),
+                                         &format::proto::Header::set_allocated_contribution));
     has_used_store_ = true;
     // Until the store has answered, only it knows what it has.
     const bool was_current = std::exchange(is_current_, false);
