@@ -124,8 +124,7 @@ void ConvertProbe(const CurvatureProbe& old, format::VectorTable& table,
 }
 
 void ConvertServerState(const ServerState& server, format::Encoder& encoder) {
-  proto::Snapshot& snapshot =
-      format::Choose(encoder.header(), &format::proto::Header::set_allocated_snapshot);
+  proto::Snapshot& snapshot = *encoder.header().mutable_snapshot();
   ConvertPolicy(server.policy, *snapshot.mutable_settings()->mutable_spec());
   proto::ServerState& out = *snapshot.mutable_server();
   out.set_id(server.id);
