@@ -20,6 +20,10 @@ void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 
+// Protobuf leaks a new element of a repeated field if the field then fails to grow.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:CreateMaybeMessage"; }
+
 namespace gradus::session {
 namespace {
 

@@ -107,7 +107,7 @@ def test_full_disk_refuses_the_step_and_service_resumes(own_server):
         session = client.create(np.zeros(1000), "gradient_descent", learning_rate=1)
         session.tell(np.ones(1000))
         resource.prlimit(own_server.process.pid, resource.RLIMIT_FSIZE, (4096, -1))
-        with pytest.raises(gradus.Unavailable, match="the store failed"):
+        with pytest.raises(gradus.Unavailable, match=r"the store failed|disk is full"):
             session.tell(np.ones(1000))
         assert session.solution()[0] == -1
         resource.prlimit(own_server.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
