@@ -124,6 +124,19 @@ _WORKERS = """
     x0 = np.zeros(2)
 """
 
+# The loop may end its shell, so it gets one of its own.
+_BATCH_LOOP = Frame(
+    "sh",
+    _BOWL
+    + """
+    gradus create ID --method gradient_descent --set learning_rate=0.25 --start start.txt --max-steps 3
+    (
+    BLOCK
+    )
+    gradus solution ID  # 1.25
+    """,
+)
+
 # The manual of 0.1 never changes, so these entries stay even if today's manual drops their blocks.
 FRAMES_OF_0_1 = {
     "gradus run ID": Frame(
@@ -135,15 +148,7 @@ FRAMES_OF_0_1 = {
     """,
         {"FILE": "start.txt", "COMMAND...": "bash -c simulate"},
     ),
-    "while gradus ask ID": Frame(
-        "sh",
-        _BOWL
-        + """
-    gradus create ID --method gradient_descent --set learning_rate=0.25 --start start.txt --max-steps 3
-    BLOCK
-    gradus solution ID  # 1.25
-    """,
-    ),
+    "while gradus ask ID": _BATCH_LOOP,
     "import gradus.torch": Frame(
         "python",
         """
@@ -227,17 +232,7 @@ FRAMES_OF_0_1 = {
 
 # Frames for blocks that were written since go here.
 FRAMES = FRAMES_OF_0_1 | {
-    "while :; do\n  gradus ask ID": Frame(
-        "sh",
-        _BOWL
-        + """
-    gradus create ID --method gradient_descent --set learning_rate=0.25 --start start.txt --max-steps 3
-    (
-    BLOCK
-    )
-    gradus solution ID  # 1.25
-    """,
-    ),
+    "while :; do\n  gradus ask ID": _BATCH_LOOP,
     "gradus-server --data DIR --check": Frame(
         "sh",
         _SERVE

@@ -97,6 +97,21 @@ bool IsMissing(const std::string& cell) {
   return std::ranges::count(kMarkers, cell) > 0 || StartsWithErrorCell(cell);
 }
 
+bool CountsColumns(std::span<const std::string> cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i)) return false;
+  }
+  return true;
+}
+
+bool CountsRows(std::span<const CsvRow> rows) {
+  const size_t first = rows[0].cells[0] == "1" ? 1 : 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].cells.size() < 2 || rows[i].cells[0] != std::to_string(first + i)) return false;
+  }
+  return true;
+}
+
 bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator) {
   constexpr size_t kSample = 200;
   size_t filled = 0;

@@ -1,6 +1,7 @@
 // Delimited text, split into rows and cells by Boost.Tokenizer.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +34,12 @@ std::vector<CsvRow> SplitCells(const std::vector<CsvRecord>& records, char separ
 bool StartsWithErrorCell(std::string_view text);
 // Whether a cell is how R, pandas, a spreadsheet or a database writes a value that is missing.
 bool IsMissing(const std::string& cell);
+
+// Whether the cells are 0, 1, 2 and so on, as pandas names columns.
+bool CountsColumns(std::span<const std::string> cells);
+// Whether the first cells of the rows count up from 0 or from 1, as an index does. There must be a
+// row.
+bool CountsRows(std::span<const CsvRow> rows);
 
 // Whether `separator` splits most of the first records.
 bool SplitsMostRecords(const std::vector<CsvRecord>& records, char separator);

@@ -52,14 +52,6 @@ bool AreNumbersInOrder(std::span<const std::string> cells) {
          std::ranges::adjacent_find(numbers, std::less_equal()) == numbers.end();
 }
 
-// Whether the cells are 0, 1, 2 and so on, as pandas names columns.
-bool CountsColumns(std::span<const std::string> cells) {
-  for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(i)) return false;
-  }
-  return true;
-}
-
 // Whether a row at the top is a title or a header. A row that is mostly numbers or missing values
 // is data, so that a mistake in the first row is reported and not skipped.
 bool IsHeading(const CsvRow& row, const CsvRow& last) {
@@ -135,11 +127,7 @@ absl::StatusOr<bool> HasRowNames(const CsvRow& header, Rows rows) {
 
 // Says whether the first column of a table with no header holds row names.
 absl::StatusOr<bool> HasBareRowNames(Rows rows) {
-  const size_t first = rows[0].cells[0] == "1" ? 1 : 0;
-  if (rows[0].cells.size() < 3 || rows.size() < kFewRows) return false;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (rows[i].cells[0] != std::to_string(first + i)) return false;
-  }
+  if (rows[0].cells.size() < 3 || rows.size() < kFewRows || !CountsRows(rows)) return false;
   if (rows[0].starts_with_quote) return true;
   return core::Error(core::kBadRequest,
                      "line {}: the first column counts the rows, so it could be row names or a "

@@ -92,15 +92,6 @@ bool IsName(const std::string& cell) {
          !absl::ascii_ispunct(cell[0]);
 }
 
-// Whether the first cells of the rows count up from 0 or from 1, as an index does.
-bool CountsRows(std::span<const CsvRow> rows) {
-  const size_t first = rows[0].cells[0] == "1" ? 1 : 0;
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (rows[i].cells.size() < 2 || rows[i].cells[0] != std::to_string(first + i)) return false;
-  }
-  return rows.size() > 1;
-}
-
 bool IsFraction(const std::string& cell) { return cell.find_first_of(".eE") != std::string::npos; }
 
 // Whether a table of two columns could be a series with an index, from which rows have been
@@ -114,13 +105,10 @@ bool HasSparseIndex(std::span<const CsvRow> rows) {
 }
 
 // Whether the first row is 0, 1, 2 and so on above fractions, as pandas names columns.
-bool CountsColumns(std::span<const CsvRow> rows) {
+bool MayHaveNumberedHeader(std::span<const CsvRow> rows) {
   const std::vector<std::string>& cells = rows[0].cells;
-  for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(i)) return false;
-  }
-  return cells.size() > 1 && rows.size() > 1 && rows[1].cells.size() == cells.size() &&
-         std::ranges::any_of(rows[1].cells, IsFraction);
+  return CountsColumns(cells) && cells.size() > 1 && rows.size() > 1 &&
+         rows[1].cells.size() == cells.size() && std::ranges::any_of(rows[1].cells, IsFraction);
 }
 
 // Takes any title, header and row names out of `lines`.
@@ -165,13 +153,14 @@ absl::Status RemoveLabels(std::vector<std::string>& lines) {
        (header != nullptr && (header->cells[0].empty() || rows[0].starts_with_quote)));
   if (!has_row_names && width == 2 &&
       (HasSparseIndex(rows) ||
-       (CountsRows(rows) && (rows.size() > 2 || header != nullptr || rows[0].cells[0] == "0")))) {
+       (rows.size() > 1 && CountsRows(rows) &&
+        (rows.size() > 2 || header != nullptr || rows[0].cells[0] == "0")))) {
     return core::Error(core::kBadRequest,
                        "line {}: the first column could be an index or numbers; "
                        "save the file without it",
                        first_line);
   }
-  if (header == nullptr && CountsColumns(rows)) {
+  if (header == nullptr && MayHaveNumberedHeader(rows)) {
     return core::Error(core::kBadRequest,
                        "line {} could be a header or numbers; save the file with no header",
                        first_line);
