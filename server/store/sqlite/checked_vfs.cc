@@ -14,6 +14,9 @@ namespace {
 
 using Offset = sqlite3_int64;
 
+// The system's VFS takes no write of 128 KiB or more.
+constexpr size_t kLongestWrite = size_t{96} << 10;
+
 uint64_t PageChecksum(std::string_view page, uint32_t number) {
   return core::Digest(page.substr(0, kPageBytes - kChecksumBytes), number);
 }
@@ -30,6 +33,12 @@ struct CheckedFile : sqlite3_file {
   // into the database. So the digest of each page that has been written there is kept, by offset.
   std::map<Offset, uint64_t> logged_pages;
   Offset used_bytes = INT64_MAX;  // The log has only zeros after these.
+  // SQLite writes each page of the log and its header apart, and a system call for each would take
+  // a tenth of a step. Every commit ends with a sync, so writes that follow each other wait here.
+  std::string gathered;
+  Offset gathered_offset = 0;
+
+  Offset gathered_end() const { return gathered_offset + std::ssize(gathered); }
 };
 
 CheckedFile& Checked(sqlite3_file* file) { return *static_cast<CheckedFile*>(file); }
@@ -40,10 +49,42 @@ int Forward(sqlite3_file* file, Arguments... arguments) {
   return (below->pMethods->*kMethod)(below, arguments...);
 }
 
+int WriteGathered(sqlite3_file* file) {
+  const CheckedFile& self = Checked(file);
+  if (self.gathered.empty()) return SQLITE_OK;
+  return Forward<&sqlite3_io_methods::xWrite>(
+      file, self.gathered.data(), static_cast<int>(self.gathered.size()), self.gathered_offset);
+}
+
+// A failure here fails the transaction, so what was gathered is of no more use either way.
+int Flush(sqlite3_file* file) {
+  const int code = WriteGathered(file);
+  Checked(file).gathered.clear();
+  return code;
+}
+
+int Gather(sqlite3_file* file, std::string_view bytes, Offset offset) {
+  CheckedFile& self = Checked(file);
+  if (offset != self.gathered_end() || self.gathered.size() + bytes.size() > kLongestWrite) {
+    if (const int code = Flush(file); code != SQLITE_OK) return code;
+    self.gathered_offset = offset;
+  }
+  self.gathered += bytes;
+  return SQLITE_OK;
+}
+
+int FlushAndSync(sqlite3_file* file, int flags) {
+  const int code = Flush(file);
+  return code == SQLITE_OK ? Forward<&sqlite3_io_methods::xSync>(file, flags) : code;
+}
+
 int ReadChecked(sqlite3_file* file, void* out, int size, Offset offset) {
+  const CheckedFile& self = Checked(file);
+  if (offset < self.gathered_end() && offset + size > self.gathered_offset) {
+    if (const int code = WriteGathered(file); code != SQLITE_OK) return code;
+  }
   const int code = Forward<&sqlite3_io_methods::xRead>(file, out, size, offset);
   if (size != kPageBytes || (code != SQLITE_OK && code != SQLITE_IOERR_SHORT_READ)) return code;
-  const CheckedFile& self = Checked(file);
   const std::string_view page(static_cast<const char*>(out), size);
   const auto logged = self.logged_pages.find(offset);
   const bool sound =
@@ -65,13 +106,14 @@ int WriteChecked(sqlite3_file* file, const void* data, int size, Offset offset) 
   } else if (size == kPageBytes && self.is_log) {
     self.logged_pages[offset] = core::Digest(bytes);
   }
+  if (self.is_log) return Gather(file, bytes, offset);
   return Forward<&sqlite3_io_methods::xWrite>(file, data, size, offset);
 } catch (const std::bad_alloc&) {
   return SQLITE_IOERR_NOMEM;
 }
 
 int WriteZeros(sqlite3_file* file, Offset begin, Offset end) {
-  static constexpr std::array<char, size_t{64} << 10> kZeros{};
+  static constexpr std::array<char, kLongestWrite> kZeros{};
   int code = SQLITE_OK;
   for (; code == SQLITE_OK && begin < end; begin += kZeros.size()) {
     const int size = static_cast<int>(std::min<Offset>(kZeros.size(), end - begin));
@@ -82,6 +124,7 @@ int WriteZeros(sqlite3_file* file, Offset begin, Offset end) {
 
 int TruncateOrZero(sqlite3_file* file, Offset size) {
   CheckedFile& self = Checked(file);
+  self.gathered.clear();  // Nothing that has been committed is there.
   if (!self.is_log || size > 0) return Forward<&sqlite3_io_methods::xTruncate>(file, size);
   if (self.used_bytes == 0) return SQLITE_OK;
   self.logged_pages.clear();
@@ -100,6 +143,7 @@ int TruncateOrZero(sqlite3_file* file, Offset size) {
 int CloseChecked(sqlite3_file* file) {
   const int code = Forward<&sqlite3_io_methods::xClose>(file);
   std::destroy_at(&Checked(file).logged_pages);
+  std::destroy_at(&Checked(file).gathered);
   return code;
 }
 
@@ -109,7 +153,7 @@ constexpr sqlite3_io_methods kCheckedMethods{
     .xRead = ReadChecked,
     .xWrite = WriteChecked,
     .xTruncate = TruncateOrZero,
-    .xSync = Forward<&sqlite3_io_methods::xSync>,
+    .xSync = FlushAndSync,
     .xFileSize = Forward<&sqlite3_io_methods::xFileSize>,
     .xLock = Forward<&sqlite3_io_methods::xLock>,
     .xUnlock = Forward<&sqlite3_io_methods::xUnlock>,
