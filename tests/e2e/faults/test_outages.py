@@ -48,8 +48,8 @@ def test_rounds_finish_behind_a_balancer_with_no_affinity(postgres, serve, proxy
     replicas = [serve(postgres=postgres.url) for _ in range(3)]
     front = proxy(*replicas, balance="roundrobin")
 
-    def work(rank):
-        session = gradus.Client(front.address).create(
+    def join(rank):
+        return gradus.Client(front.address).create(
             np.zeros(size),
             "gradient_descent",
             session_id="fit",
@@ -61,6 +61,12 @@ def test_rounds_finish_behind_a_balancer_with_no_affinity(postgres, serve, proxy
             quorum=2,
             round_timeout=600,
         )
+
+    # All join first, so that their first steps follow each other and reach every replica.
+    sessions = list(pool.map(join, range(4)))
+
+    def work(rank):
+        session = sessions[rank]
         while session.running:
             if rank == 0 and session.step == 4:
                 replicas[0].crash_and_restart()
