@@ -47,6 +47,10 @@ class Method {
   // one that its latest evaluation cannot be trusted to meet.
   virtual StopRules RulesInForce(const State& /*state*/, StopRules rules) const { return rules; }
 
+  // Says why the method takes its solution for a minimum by a rule of its own, or is empty. It
+  // counts only where the user has given no gradient tolerance.
+  virtual std::string DefaultConvergence(const State& /*state*/) const { return ""; }
+
   // Called when the stop rules have been applied to `change`, and the run is stopped either there
   // or in `before`. `stalled` says whether Tell gave a stall reason.
   virtual void OnStopOrReopen(const State& before, bool stalled, Change& change) const = 0;
@@ -55,6 +59,10 @@ class Method {
   // query of a running state. For a stopped state, it gives whether the tolerances may still be
   // judged by the latest evaluation.
   virtual bool OnSpecChanged(const Spec& before, State& state) const = 0;
+
+  // Forgets what `state` knows of the objective's values, and keeps what it knows of the curvature.
+  // A method that compares evaluations asks for one at its solution.
+  virtual void OnObjectiveChanged(State& /*state*/) const {}
 
   // Whether a state that was read from outside has all that the other calls rely on.
   virtual bool IsValidState(const State& state) const = 0;
@@ -85,14 +93,15 @@ struct Hyperparameter {
 struct Capabilities {
   bool element_wise = false;
   bool takes_bounds = false;
+  bool takes_scales = false;
   bool takes_schedule = false;
   bool takes_rows = false;
   bool adapts_rate = false;
   bool needs_values = false;
   bool needs_products = false;
 
-  GRADUS_FIELDS(element_wise, takes_bounds, takes_schedule, takes_rows, adapts_rate, needs_values,
-                needs_products)
+  GRADUS_FIELDS(element_wise, takes_bounds, takes_scales, takes_schedule, takes_rows, adapts_rate,
+                needs_values, needs_products)
 };
 
 // The recurrences that analysis/momentum.h describes. Gradient descent is heavy ball with μ = 0.

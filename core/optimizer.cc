@@ -12,8 +12,8 @@ absl::Status Optimizer::Answer(Evaluation evaluation) {
   return run_.Step(evaluation);
 }
 
-absl::Status Optimizer::Update(const Spec& spec) {
-  GRADUS_ASSIGN_OR_RETURN(run_, run_.With(spec));
+absl::Status Optimizer::Update(const Spec& spec, bool objective_changed) {
+  GRADUS_ASSIGN_OR_RETURN(run_, run_.With(spec, objective_changed));
   return absl::OkStatus();
 }
 

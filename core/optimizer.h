@@ -46,7 +46,8 @@ class Optimizer {
 
   // The spec has every default written out.
   const Spec& spec() const { return run_.spec(); }
-  absl::Status Update(const Spec& spec);
+  // With `objective_changed`, the values so far are forgotten and the curvature is kept.
+  absl::Status Update(const Spec& spec, bool objective_changed = false);
 
   // The format is that of the server's exports, and either side reads the other's.
   absl::Status Save(std::ostream& out) const;

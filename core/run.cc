@@ -33,8 +33,10 @@ bool IsAnswered(const State& state, uint32_t request) {
 
 size_t PeakBytesOf(const MethodInfo& info, const Spec& spec, size_t dimension) {
   const size_t vectors = info.peak_vectors(spec) + (spec.bounds.any() ? 2 : 0);
+  size_t name_bytes = 0;
+  for (const std::string& name : spec.names) name_bytes += sizeof(std::string) + name.size();
   return vectors * dimension * SizeOf(spec.data_type) + spec.bounds.lower.bytes().size() +
-         spec.bounds.upper.bytes().size();
+         spec.bounds.upper.bytes().size() + spec.scales.bytes().size() + name_bytes;
 }
 
 }  // namespace
@@ -168,7 +170,8 @@ absl::Status Run::MakeStep(std::span<const Evaluation> answers, Change& change) 
   Progress& progress = change.state.progress;
   ++progress.steps;
   GRADUS_ASSIGN_OR_RETURN(const Obstacle obstacle, method_->Tell(state_, answers, change));
-  ApplyStopRules(method_->RulesInForce(change.state, spec_.stop), change.state);
+  ApplyStopRules(method_->RulesInForce(change.state, spec_.stop),
+                 method_->DefaultConvergence(change.state), change.state);
   const bool stalled = !obstacle.stall_reason.empty();
   if (progress.state != RunState::kConverged) {
     GRADUS_RETURN_IF_ERROR(obstacle.refusal);
@@ -203,7 +206,7 @@ absl::StatusOr<Change> Run::ChangeTo(const State& state) const {
   return Change(state);
 }
 
-absl::StatusOr<Run> Run::With(const Spec& spec) const {
+absl::StatusOr<Run> Run::With(const Spec& spec, bool objective_changed) const {
   GRADUS_ASSIGN_OR_RETURN(const MethodInfo* info,
                           spec.method == spec_.method ? info_ : FindMethod(spec.method));
   Box box;
@@ -221,12 +224,26 @@ absl::StatusOr<Run> Run::With(const Spec& spec) const {
     if (!progress().running()) {
       ApplyStopRules(tolerances_apply ? method.RulesInForce(change.state, run.spec_.stop)
                                       : WithoutTolerances(run.spec_.stop),
-                     change.state);
+                     method.DefaultConvergence(change.state), change.state);
       method.OnStopOrReopen(state_, /*stalled=*/false, change);
     }
   }
+  if (objective_changed) run.ForgetObjective(state_, change);
   run.state_ = std::move(change.state);
   return run;
+}
+
+void Run::ForgetObjective(const State& before, Change& change) const {
+  State& state = change.state;
+  method_->OnObjectiveChanged(state);
+  const bool was_running = before.progress.running();
+  const bool is_withdrawn = was_running && state.requests != before.requests;
+  if (is_withdrawn) ++state.progress.steps;
+  state.answers.clear();
+  state.progress.value.reset();
+  state.progress.gradient_norm.reset();
+  ForgetValueTrend(state);
+  if (is_withdrawn || !was_running) ApplyStopRules(WithoutTolerances(spec_.stop), "", state);
 }
 
 }  // namespace gradus::core

@@ -50,7 +50,10 @@ class Run {
 
   // The same state and pending query under other settings. A stopped run is reopened if the new
   // stop rules would not have stopped it.
-  absl::StatusOr<Run> With(const Spec& spec) const;
+  //
+  // With `objective_changed` the values are forgotten, and a search asks at its solution instead. A
+  // query that is withdrawn in this way uses up its step, so that a late answer to it is refused.
+  absl::StatusOr<Run> With(const Spec& spec, bool objective_changed = false) const;
 
  private:
   Run() = default;
@@ -63,6 +66,8 @@ class Run {
   // `change` starts as a copy of the state.
   absl::Status Answer(const Evaluation& evaluation, Change& change) const;
   absl::Status MakeStep(std::span<const Evaluation> answers, Change& change) const;
+
+  void ForgetObjective(const State& before, Change& change) const;
 
   const MethodInfo* info_ = nullptr;
   Spec spec_;

@@ -73,6 +73,8 @@ struct Spec {
   DataType data_type = DataType::kFloat64;
   StopRules stop;
   Bounds bounds;
+  Vector scales;                   // It is empty, or has one value, or one for each parameter.
+  std::vector<std::string> names;  // There are none, or one for each parameter.
 
   // The rest is for element-wise rules only.
   Schedule schedule;
@@ -82,7 +84,7 @@ struct Spec {
 
   bool operator==(const Spec&) const = default;
   // The other members have another shape in the API, and format/spec.cc converts them.
-  GRADUS_FIELDS(stop, clipping, groups, row_size)
+  GRADUS_FIELDS(stop, names, clipping, groups, row_size)
 };
 
 }  // namespace gradus::core

@@ -190,6 +190,10 @@ class MessageReader {
     return value;
   }
 
+  core::Vector VectorAt(uint32_t place) const {
+    return place > 0 && place <= table_.size() ? table_[place - 1] : core::Vector();
+  }
+
  private:
   template <class T>
   void ReadMember(const Message& message, const FieldDescriptor* field, T& member) const {
@@ -222,7 +226,7 @@ class MessageReader {
     } else if constexpr (std::is_same_v<T, core::Vector>) {
       uint32_t number = 0;
       detail::Get(place, number);
-      if (number > 0 && number <= table_.size()) value = table_[number - 1];
+      value = VectorAt(number);
     } else if constexpr (std::is_enum_v<T>) {
       const int number = place.message.GetReflection()->GetEnumValue(place.message, place.field);
       value = static_cast<T>(std::max(number, 1) - 1);

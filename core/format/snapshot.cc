@@ -33,11 +33,13 @@ T NumberAtEnd(std::string_view bytes) {
 void WriteSettings(const core::Spec& spec, Encoder& encoder, proto::Settings& out) {
   ToProto(spec, *out.mutable_spec());
   if (spec.bounds.any()) encoder.Write(spec.bounds, *out.mutable_bounds());
+  out.set_scales(encoder.table().Add(spec.scales));
 }
 
 absl::StatusOr<core::Spec> ReadSettings(const proto::Settings& settings, const Decoder& decoder) {
   GRADUS_ASSIGN_OR_RETURN(core::Spec spec, FromProto(settings.spec()));
   decoder.reader().Read(settings.bounds(), spec.bounds);
+  spec.scales = decoder.reader().VectorAt(settings.scales());
   return spec;
 }
 

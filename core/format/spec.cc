@@ -131,10 +131,11 @@ void ToProto(const core::Spec& spec, v1::SessionSpec& out) {
   if (spec.schedule != core::Schedule{}) WriteSchedule(spec.schedule, *out.mutable_schedule());
   ToMessage(spec, out);
   // A C++ program can give a name in any encoding, but protobuf cannot read back what is not UTF-8.
-  for (v1::Group& group : *out.mutable_groups()) {
-    if (!IsUtf8(group.name()))
-      group.set_name(absl::CHexEscape(group.name()).substr(0, kLongestName));
-  }
+  const auto escape = [](std::string& name) {
+    if (!IsUtf8(name)) name = absl::CHexEscape(name).substr(0, kLongestName);
+  };
+  for (v1::Group& group : *out.mutable_groups()) escape(*group.mutable_name());
+  std::ranges::for_each(*out.mutable_names(), escape);
 }
 
 absl::StatusOr<core::Spec> FromProto(const v1::SessionSpec& spec) {

@@ -1,6 +1,7 @@
 #include "gradus/core/linalg/algebra.h"
 
 #include <Eigen/Core>
+#include <functional>
 
 namespace gradus::core {
 namespace {
@@ -39,5 +40,11 @@ Vector Plus(const Vector& y, double a, const Vector& x) {
 double MaxAbs(const Vector& x) {
   return WithType(x.type(), [&]<class T>(T) { return double{View<T>(x).abs().maxCoeff()}; });
 }
+
+Vector Times(const Vector& a, const Vector& b) { return Map(std::multiplies(), a, b); }
+
+Vector Over(const Vector& a, const Vector& b) { return Map(std::divides(), a, b); }
+
+double Sum(const Vector& x) { return Dot(x, Vector::Filled(x.type(), x.size(), 1)); }
 
 }  // namespace gradus::core

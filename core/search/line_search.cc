@@ -15,11 +15,20 @@ constexpr double kLooseWolfeC2 = 0.9;
 // Twice the 20 samples that SciPy's L-BFGS-B allows one search.
 constexpr uint32_t kMostSamples = 40;
 
-// Before there is a bracket, a step may advance by this many times the advance before it. Without a
-// model of the minimum the factor is Moré and Thuente's (1994). With one, it only guards against a
-// wild fit, and is larger so that a first step that was far too short costs few samples.
-constexpr double kBlindGrowth = 4;
-constexpr double kModelledGrowth = 20;
+// Before there is a bracket, a step may advance by this many times the advance before it. With a
+// model of the minimum, the factor only guards against a wild fit. On CUTEst these need 2% fewer
+// evaluations than 4, which is Moré and Thuente's (1994), and 20.
+constexpr double kBlindGrowth = 10;
+constexpr double kModelledGrowth = 100;
+
+// A smooth function contradicts its slopes only across a bump, which a few samples get inside.
+// Noise and a wrong gradient contradict them at every scale.
+constexpr uint32_t kMostContradictions = 4;
+// So does a slope that stays the same, to this share, however near the samples come to `low`.
+constexpr double kSameSlope = 1e-3;
+
+// Below this power, the function between two samples is taken for a V rather than a parabola.
+constexpr double kPowerOfCorner = 1.05;
 
 // If two samples have not shrunk the bracket to this share, the search bisects (Moré and Thuente).
 constexpr double kRequiredShrink = 0.66;
@@ -47,6 +56,20 @@ double RoughPower(double base, double exponent) {
   return power;
 }
 
+// By how much the value rises from `a` to `b` beyond what either of their slopes would give. It is
+// below zero if the value falls beyond that, and zero for a convex or a concave function.
+double Excess(const LineSample& a, const LineSample& b) {
+  const double width = b.step - a.step;
+  const auto [least, most] = std::minmax({a.slope * width, b.slope * width});
+  const double rise = b.change - a.change;
+  return rise > most ? rise - most : std::min(rise - least, 0.0);
+}
+
+// The step at which the slope reaches zero, if it goes on changing as it does from `a` to `b`.
+double SecantRoot(const LineSample& a, const LineSample& b) {
+  return b.step + (b.step - a.step) * b.slope / (a.slope - b.slope);
+}
+
 // Where the minimum lies between `low` and `high`, as a share of the way; NaN if the samples do not
 // say.
 double ShareOfBracket(const LineSample& low, const LineSample& high) {
@@ -58,6 +81,9 @@ double ShareOfBracket(const LineSample& low, const LineSample& high) {
   if (high.change > low.change && p > 3) {
     return RoughPower(low.slope / (low.slope - high.slope), 1 / (p - 1));
   }
+  // The corner of a V is where the two tangents meet.
+  if (high.slope * low.slope < 0 && p > 1 / kPowerOfCorner && p < kPowerOfCorner)
+    return std::max(std::abs(1 - 1 / p), kNearestShare);
   return (CubicMinimum(low, high) - low.step) / width;
 }
 
@@ -84,29 +110,36 @@ LineSearch::LineSearch(const LineSearchOptions& options, double first_step)
              .low = {.slope = options.initial_slope},
              .step = std::min(first_step, options.max_step)} {}
 
-LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_enough) {
+LineSearch::Verdict LineSearch::Observe(std::optional<double> change, double slope,
+                                        bool good_enough) {
   constexpr double kUndefined = std::numeric_limits<double>::quiet_NaN();
+  const LineSearchOptions& options = state_.options;
   ++state_.samples;
-  LineSample sample{.step = state_.step, .change = change, .slope = slope};
-  if (!std::isfinite(change) || !std::isfinite(slope))
-    sample = {state_.step, kUndefined, kUndefined};
   const double predicted =
       state_.low.change + (state_.step - state_.low.step) * (state_.low.slope + slope) / 2;
-  if (std::abs(sample.change - predicted) <= state_.options.noise) sample.change = predicted;
+  LineSample sample{.step = state_.step, .change = change.value_or(predicted), .slope = slope};
+  if (!std::isfinite(sample.change) || !std::isfinite(slope))
+    sample = {state_.step, kUndefined, kUndefined};
+  if (std::abs(sample.change - predicted) <= options.noise) sample.change = predicted;
 
-  const bool decreased =
-      sample.change <= kSufficientDecrease * state_.step * state_.options.initial_slope;
+  const bool decreased = sample.change <= kSufficientDecrease * state_.step * options.initial_slope;
   if (!decreased || sample.change > state_.low.change) {
+    const bool rises_against_slopes =
+        Excess(state_.low, sample) > 0 && sample.slope * state_.low.slope > 0;
+    const bool slope_jumps =
+        state_.bracketed && std::abs(slope - state_.high.slope) < kSameSlope * std::abs(slope);
+    if (rises_against_slopes || slope_jumps) ++state_.contradictions;
     state_.high = sample;
     state_.bracketed = true;
     state_.step = Interpolate();
     return Verdict::kHigher;
   }
-  if (good_enough || std::abs(slope) <= state_.options.wolfe_c2 * -state_.options.initial_slope ||
-      (slope < 0 && state_.step >= state_.options.max_step)) {
+  const LineSample previous = std::exchange(state_.low, sample);
+  const double slope_left = options.weak ? -slope : std::abs(slope);
+  if (good_enough || slope_left <= options.wolfe_c2 * -options.initial_slope ||
+      (slope < 0 && state_.step >= options.max_step)) {
     return Verdict::kAccept;
   }
-  const LineSample previous = std::exchange(state_.low, sample);
   if ((slope > 0) == (sample.step > previous.step)) {  // It has passed the minimum.
     state_.high = previous;
     state_.bracketed = true;
@@ -118,10 +151,10 @@ LineSearch::Verdict LineSearch::Observe(double change, double slope, bool good_e
 double LineSearch::Extrapolate(const LineSample& previous) const {
   const double stride = state_.low.step - previous.step;
   double guess = CubicMinimum(previous, state_.low);
-  // If the cubic has no minimum ahead, the guess is where the slope would reach zero if it went on
-  // rising as it has.
-  if (!(guess > state_.low.step))
-    guess = state_.low.step + stride * state_.low.slope / (previous.slope - state_.low.slope);
+  // If the value has fallen faster than both slopes say, the cubic has a minimum just ahead at
+  // every sample, and would creep.
+  if (!(guess > state_.low.step) || Excess(previous, state_.low) < 0)
+    guess = SecantRoot(previous, state_.low);
   const double furthest =
       state_.low.step + (guess > state_.low.step ? kModelledGrowth : kBlindGrowth) * stride;
   return std::min({guess > state_.low.step ? guess : furthest, furthest, state_.options.max_step});
@@ -154,7 +187,7 @@ bool LineSearch::nearly_done() const {
 }
 
 bool LineSearch::exhausted() const {
-  if (state_.samples >= kMostSamples) return true;
+  if (state_.samples >= kMostSamples || state_.contradictions >= kMostContradictions) return true;
   if (!state_.bracketed) return false;
   // The value rose at a point whose slope says it is falling, and all that the slopes promise in
   // between is lost in the noise.

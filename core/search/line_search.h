@@ -2,17 +2,19 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "gradus/core/search/search_state.h"
 
 namespace gradus::core {
 
-// A search for a step that meets the strong Wolfe conditions,
+// A search for a step that meets the Wolfe conditions,
 //
 //   φ(a) ≤ c₁ a φ′(0)   and   |φ′(a)| ≤ c₂ |φ′(0)|,
 //
-// one sample at a time. It knows nothing of vectors, and all of it is a few numbers, so it can be
-// saved between any two evaluations.
+// one sample at a time. In their weak form the second is only φ′(a) ≥ c₂ φ′(0). The search knows
+// nothing of vectors, and all of it is a few numbers, so it can be saved between any two
+// evaluations.
 //
 // Close to a minimum, differences in value sink into rounding while slopes stay accurate. So where
 // the reported change is within `noise` of what the slopes predict by the trapezoid rule, the
@@ -34,9 +36,10 @@ class LineSearch {
   // Where to sample next.
   double step() const { return state_.step; }
 
-  // Takes the sample at `step()`, and chooses the next step unless it accepts. `good_enough` waives
-  // the second condition.
-  Verdict Observe(double change, double slope, bool good_enough = false);
+  // Takes the sample at `step()`, and chooses the next step unless it accepts. A sample that is not
+  // higher becomes `low`. With no `change`, the slopes predict it. `good_enough` waives the second
+  // condition.
+  Verdict Observe(std::optional<double> change, double slope, bool good_enough = false);
 
   // Makes `step()` longer, for when it is too short to move the point. Gives false if it cannot.
   bool Lengthen();

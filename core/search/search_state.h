@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "gradus/core/base/fields.h"
@@ -18,9 +19,12 @@ struct EvaluatedPoint {
   Vector gradient;
   double value = 0;
   double gradient_norm = 0;  // max|g|, projected under bounds.
+  // Under gradients_only, `value` is the integral of the gradient along the path, and this is the
+  // value that came with the evaluation.
+  std::optional<double> reported_value;
 
   bool operator==(const EvaluatedPoint&) const = default;
-  GRADUS_FIELDS(point, gradient, value, gradient_norm)
+  GRADUS_FIELDS(point, gradient, value, gradient_norm, reported_value)
 };
 
 // What is known of φ(step) = f(x + step·d) − f(x) at one step. Both numbers are NaN where f is
@@ -40,9 +44,10 @@ struct LineSearchOptions {
   double wolfe_c2 = 0;
   double max_step = 0;  // A sample here that is still going down is accepted.
   double noise = 0;     // A difference in value of up to this may be rounding error.
+  bool weak = false;    // The slope at an accepted step may be as far above zero as it likes.
 
   bool operator==(const LineSearchOptions&) const = default;
-  GRADUS_FIELDS(initial_slope, wolfe_c2, max_step, noise)
+  GRADUS_FIELDS(initial_slope, wolfe_c2, max_step, noise, weak)
 };
 
 struct LineSearchState {
@@ -52,11 +57,12 @@ struct LineSearchState {
   double step = 0;  // Where to sample next.
   bool bracketed = false;
   uint32_t samples = 0;
-  double width = 0;        // The width of the bracket one sample ago.
-  double older_width = 0;  // Its width two samples ago.
+  double width = 0;             // The width of the bracket one sample ago.
+  double older_width = 0;       // Its width two samples ago.
+  uint32_t contradictions = 0;  // The samples that do not fit a smooth function.
 
   bool operator==(const LineSearchState&) const = default;
-  GRADUS_FIELDS(options, low, high, step, bracketed, samples, width, older_width)
+  GRADUS_FIELDS(options, low, high, step, bracketed, samples, width, older_width, contradictions)
 };
 
 // s = x⁺ − x and y = g⁺ − g, over one iteration.
@@ -68,38 +74,100 @@ struct CurvaturePair {
   GRADUS_FIELDS(s, y)
 };
 
-// What the directions keep from one iteration to the next.
+// The part that one diagonal matrix has in the initial matrix of L-BFGS.
+struct ShapeFit {
+  double misfit = 1;  // How badly it has predicted recent pairs. It is at least 1.
+  double weight = 0;
+
+  bool operator==(const ShapeFit&) const = default;
+  GRADUS_FIELDS(misfit, weight)
+};
+
+// A diagonal estimate of the inverse Hessian. It is empty until it has seen a pair.
+struct LearnedDiagonal {
+  Vector s_squares;  // The fading sum of s² / s·y.
+  Vector y_squares;  // The fading sum of y² / s·y.
+  Vector entries;    // The largest is 1.
+  uint64_t pairs_seen = 0;
+
+  bool operator==(const LearnedDiagonal&) const = default;
+  GRADUS_FIELDS(s_squares, y_squares, entries, pairs_seen)
+};
+
+// What the directions keep from one iteration to the next, in the units of the run's scales.
 struct DirectionMemory {
   std::vector<CurvaturePair> pairs;  // L-BFGS's, oldest first.
-  double gamma = 0;                  // s·y / y·y of its newest pair, or 0 before the first.
-  double last_step = 0;              // Steepest descent's latest step length.
+  LearnedDiagonal diagonal;
+  std::vector<ShapeFit> shapes;  // In the order of InitialMatrix's shapes, the identity first.
+  double last_step = 0;          // Steepest descent's latest step length.
 
   bool operator==(const DirectionMemory&) const = default;
-  GRADUS_FIELDS(pairs, gamma, last_step)
+  GRADUS_FIELDS(pairs, diagonal, shapes, last_step)
+};
+
+// What a search has seen of the objective, by which convergence.h judges its iterate.
+struct Evidence {
+  Vector peak_gradient;        // The largest |g| of each parameter at any iterate. It may be empty.
+  double fall = 0;             // How far the value has fallen since the start.
+  double least_curvature = 0;  // In units of the parameters' sizes; 0 before the first.
+  // The change in value over the square of the relative move, when a parameter that is far beyond
+  // its scale last moved.
+  double far_response = 0;
+  double value_noise = 0;     // As measured, or 0.
+  double slope_noise = 0;     // Likewise.
+  uint64_t last_flatter = 0;  // The iteration at which the slope last reached a new low.
+  uint32_t passes = 0;        // The iterations running on which the stop rule has held.
+  // While the search tries the parameters that have not yet responded, this is their number.
+  uint64_t unexplored = 0;
+
+  bool operator==(const Evidence&) const = default;
+  GRADUS_FIELDS(peak_gradient, fall, least_curvature, far_response, value_noise, slope_noise,
+                last_flatter, passes, unexplored)
+};
+
+// How far a search had come at some iteration.
+struct Milestone {
+  uint64_t iteration = 0;
+  double value = 0;
+  double slope = 0;
+
+  bool operator==(const Milestone&) const = default;
+  GRADUS_FIELDS(iteration, value, slope)
+};
+
+// Two evaluations beside the iterate, which show why a search is stuck. See probe.h.
+struct ProbeState {
+  EvaluatedPoint nearer;  // It is empty until the first has been answered.
+
+  bool operator==(const ProbeState&) const = default;
+  GRADUS_FIELDS(nearer)
 };
 
 // The state of a method that runs line searches.
 struct SearchState {
+  Vector start;  // The initial point, whose entries stand in for scales that are not given.
   EvaluatedPoint iterate;  // The latest accepted evaluation.
   EvaluatedPoint best;     // The lowest evaluation of all, accepted or not, without its gradient.
 
-  // While this is unset, the query is the iterate itself.
+  // At most one of these two is set. While neither is, the query is the iterate itself.
   std::optional<LineSearchState> line_search;
+  std::optional<ProbeState> probe;
   Vector direction;
   EvaluatedPoint lowest_trial;  // The evaluation at the line search's `low`.
   bool outdated = false;        // An update has changed the limits since the line search began.
-  bool retrying = false;        // The line search before this one found no step.
   double relative_noise = 0;    // The share of a value that may be rounding error.
 
-  double first_norm = 0;   // The first max|g| that was not zero.
-  double least_norm = 0;   // The least max|g| of any iterate.
-  uint64_t last_gain = 0;  // The iteration at which that norm, or the best value, last fell.
+  Evidence evidence;
+  Milestone last_gain;  // Where the value or the slope last fell by enough to count.
+  std::optional<Milestone> last_stuck;  // Where the search was last stuck, and so started afresh.
+  uint32_t vain_starts = 0;             // The fresh starts since the last that gained anything.
+  std::string success;  // If this is set, it says why the iterate is taken for a minimum.
 
   DirectionMemory memory;
 
   bool operator==(const SearchState&) const = default;
-  GRADUS_FIELDS(iterate, best, line_search, direction, lowest_trial, outdated, retrying,
-                relative_noise, first_norm, least_norm, last_gain, memory)
+  GRADUS_FIELDS(start, iterate, best, line_search, probe, direction, lowest_trial, outdated,
+                relative_noise, evidence, last_gain, last_stuck, vain_starts, success, memory)
 };
 
 // The state of conjugate gradient on a quadratic. Its direction is the point of the query.
@@ -108,10 +176,12 @@ struct LinearCgState {
   Vector gradient;
   bool gradient_is_true = false;    // It was evaluated at the iterate, not updated from products.
   std::optional<double> true_norm;  // max|g| of the latest true gradient.
-  double first_norm = 0;            // See SearchState::first_norm.
+  double first_norm = 0;            // The first max|g| that was not zero.
+  double gain = 0;                  // The largest max|Ad| / max|d| so far.
+  bool at_floor = false;            // The true gradient has fallen far, and falls no more.
 
   bool operator==(const LinearCgState&) const = default;
-  GRADUS_FIELDS(iterate, gradient, gradient_is_true, true_norm, first_norm)
+  GRADUS_FIELDS(iterate, gradient, gradient_is_true, true_norm, first_norm, gain, at_floor)
 };
 
 }  // namespace gradus::core

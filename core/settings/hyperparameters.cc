@@ -46,6 +46,7 @@ absl::StatusOr<Hyperparameters> ResolveHyperparameters(std::string_view method,
   Hyperparameters resolved;
   for (const Hyperparameter& row : table) {
     const double* found = given.Find(row.name);
+    if (found == nullptr && !row.default_value) continue;
     const double value = found != nullptr ? *found : row.default_value.value_or(NAN);
     GRADUS_RETURN_IF_ERROR(CheckRange(row.name, value, row.range, type));
     resolved.Set(row.name, value);

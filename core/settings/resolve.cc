@@ -1,5 +1,9 @@
 #include "gradus/core/settings/resolve.h"
 
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
 #include "gradus/core/settings/hyperparameters.h"
 #include "gradus/core/settings/stop_rules.h"
 
@@ -9,6 +13,10 @@ namespace {
 absl::Status CheckCapabilities(const Capabilities& method, const Spec& spec) {
   if (spec.bounds.any() && !method.takes_bounds) {
     return Error(kBadSetting, "{} cannot honour bounds; use lbfgs or an element-wise rule",
+                 spec.method);
+  }
+  if (!spec.scales.empty() && !method.takes_scales) {
+    return Error(kBadSetting, "{} cannot honour scales; give groups a learning_rate_scale instead",
                  spec.method);
   }
   if (const std::string_view setting = FindElementWiseSetting(spec);
@@ -23,6 +31,49 @@ absl::Status CheckCapabilities(const Capabilities& method, const Spec& spec) {
     return Error(kBadSetting,
                  "{} cannot honour row_size: its hypergradient needs every parameter at every step",
                  spec.method);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckScales(const Spec& spec, size_t dimension) {
+  const Vector& scales = spec.scales;
+  if (scales.size() > 1 && scales.size() != dimension) {
+    return Error(kWrongLength, "scales has {} values; it needs 1, or {} for one per parameter",
+                 scales.size(), dimension);
+  }
+  for (size_t i = 0; i < scales.size(); ++i) {
+    if (kAboveZero.Holds(scales[i]) && std::isnormal(static_cast<float>(scales[i]))) continue;
+    GRADUS_RETURN_IF_ERROR(
+        CheckRange(fmt::format("scales[{}]", i), scales[i], kAboveZero, spec.data_type));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckName(std::string_view field, std::string_view name) {
+  constexpr size_t kLongestName = 128;
+  if (name.size() <= kLongestName) return absl::OkStatus();
+  return Error(kBadSetting, "{} has {} bytes; the most is {}", field, name.size(), kLongestName);
+}
+
+absl::Status CheckNames(const std::vector<std::string>& names, size_t dimension) {
+  constexpr size_t kMostNames = 10'000;
+  if (names.size() > kMostNames)
+    return Error(kOverLimit, "there are {} names; the limit is {}", names.size(), kMostNames);
+  if (!names.empty() && names.size() != dimension) {
+    return Error(kWrongLength, "there are {} names, but {} parameters", names.size(), dimension);
+  }
+  std::unordered_set<std::string_view> seen;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::string& name = names[i];
+    const std::string field = fmt::format("names[{}]", i);
+    GRADUS_RETURN_IF_ERROR(CheckName(field, name));
+    const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7f; };
+    if (name.empty() || std::ranges::any_of(name, is_control)) {
+      return Error(kBadSetting, "{} is {}; it must be some text with no control character", field,
+                   Quote(name));
+    }
+    if (!seen.insert(name).second)
+      return Error(kBadSetting, "{} is {}, which names another parameter too", field, Quote(name));
   }
   return absl::OkStatus();
 }
@@ -48,7 +99,6 @@ absl::Status CheckClipping(const Clipping& clipping, DataType type) {
 
 absl::Status CheckGroups(const Spec& spec, size_t dimension) {
   constexpr size_t kMostGroups = 1000;
-  constexpr size_t kLongestName = 128;
   if (spec.groups.size() > kMostGroups) {
     return Error(kOverLimit, "there are {} groups; the limit is {}", spec.groups.size(),
                  kMostGroups);
@@ -57,10 +107,7 @@ absl::Status CheckGroups(const Spec& spec, size_t dimension) {
   for (size_t i = 0; i < spec.groups.size(); ++i) {
     const Group& group = spec.groups[i];
     const auto field = [i](std::string_view name) { return fmt::format("groups[{}].{}", i, name); };
-    if (group.name.size() > kLongestName) {
-      return Error(kBadSetting, "{} has {} bytes; the most is {}", field("name"), group.name.size(),
-                   kLongestName);
-    }
+    GRADUS_RETURN_IF_ERROR(CheckName(field("name"), group.name));
     if (group.size == 0 || group.size > dimension) {
       return Error(kBadSetting, "{} is {}; it must be from 1 to {}", field("size"), group.size,
                    dimension);
@@ -104,6 +151,11 @@ absl::StatusOr<Spec> ResolveSpec(const MethodInfo& info, Spec spec, size_t dimen
                                                  spec.hyperparameters, spec.data_type));
   GRADUS_RETURN_IF_ERROR(CheckStopRules(spec.stop));
   GRADUS_RETURN_IF_ERROR(CheckCapabilities(info.capabilities, spec));
+  GRADUS_RETURN_IF_ERROR(CheckScales(spec, dimension));
+  GRADUS_RETURN_IF_ERROR(CheckNames(spec.names, dimension));
+  if (spec.stop.value_tolerance && spec.hyperparameters["gradients_only"] != 0)
+    return Error(kBadSetting,
+                 "gradients_only cannot honour stop.value_tolerance: it uses no values");
   GRADUS_RETURN_IF_ERROR(CheckSchedule(spec.schedule));
   GRADUS_RETURN_IF_ERROR(CheckClipping(spec.clipping, spec.data_type));
   GRADUS_RETURN_IF_ERROR(CheckGroups(spec, dimension));

@@ -29,7 +29,7 @@ void RecordAccepted(std::optional<double> value, double gradient_norm, State& st
   }
 }
 
-void ApplyStopRules(const StopRules& rules, State& state) {
+void ApplyStopRules(const StopRules& rules, std::string default_convergence, State& state) {
   Progress& progress = state.progress;
   const std::optional<double> value_change = state.trend.relative_change;
   if (rules.gradient_tolerance && progress.gradient_norm &&
@@ -37,6 +37,9 @@ void ApplyStopRules(const StopRules& rules, State& state) {
     progress.state = RunState::kConverged;
     progress.stop_reason = fmt::format("max|g| is {:.3g}, within the gradient tolerance of {:.3g}",
                                        *progress.gradient_norm, *rules.gradient_tolerance);
+  } else if (!rules.gradient_tolerance && !default_convergence.empty()) {
+    progress.state = RunState::kConverged;
+    progress.stop_reason = std::move(default_convergence);
   } else if (rules.value_tolerance && value_change && *value_change <= *rules.value_tolerance) {
     progress.state = RunState::kConverged;
     progress.stop_reason =

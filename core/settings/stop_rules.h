@@ -22,7 +22,7 @@ void RecordAccepted(std::optional<double> value, double gradient_norm, State& st
 inline void ForgetValueTrend(State& state) { state.trend = {}; }
 
 // Marks the run as converged, at its step limit or running, from its latest accepted evaluation and
-// its step count.
-void ApplyStopRules(const StopRules& rules, State& state);
+// its step count. `default_convergence` is that of Method::DefaultConvergence.
+void ApplyStopRules(const StopRules& rules, std::string default_convergence, State& state);
 
 }  // namespace gradus::core

@@ -136,7 +136,7 @@ Created Create(SessionTable& table, const Creation& creation) {
       return edited;
     };
     const absl::StatusOr<v1::Session> updated =
-        co_await session->Update(*uid_to_update, edit, /*is_resume=*/true);
+        co_await session->Update(*uid_to_update, Edit{edit}, /*is_resume=*/true);
     GRADUS_CO_RETURN_IF_ERROR(updated.status());
   }
   co_return std::move(session);
@@ -146,8 +146,7 @@ Created Fork(SessionTable& table, Session& parent, std::string_view parent_uid,
              const NewSession& name, Edit edit) {
   GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy, co_await parent.Copy(parent_uid));
   co_await table.scheduler().ComputeIfLarge(copy.footprint());
-  GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(copy.settings()));
-  GRADUS_CO_ASSIGN_OR_RETURN(Pending update, copy.PrepareUpdate(settings));
+  GRADUS_CO_ASSIGN_OR_RETURN(Pending update, edit.Prepare(copy));
   copy.Apply(std::move(update), Now());
   co_return co_await KeepCopy(table, name, copy);
 }

@@ -14,6 +14,11 @@ v1::Session DescriptionOf(const SessionState& state) {
 
 }  // namespace
 
+absl::StatusOr<PendingUpdate> Edit::Prepare(const SessionState& state) const {
+  GRADUS_ASSIGN_OR_RETURN(const Settings edited, settings(state.settings()));
+  return state.PrepareUpdate(edited, objective_changed);
+}
+
 async::Task<absl::Status> Session::Create(
     const std::string& request_id, size_t bytes,
     absl::FunctionRef<absl::StatusOr<SessionState>()> make,
@@ -104,9 +109,8 @@ async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, E
   const Turn turn = co_await queue_.Enter();
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
   co_await cache_.store().scheduler().ComputeIfLarge(cache_.state().run().peak_bytes());
-  GRADUS_CO_ASSIGN_OR_RETURN(const Settings settings, edit(cache_.state().settings()));
-  GRADUS_CO_ASSIGN_OR_RETURN(PendingUpdate update, cache_.state().PrepareUpdate(settings));
-  if (is_resume) update.resumed_with = settings.spec.stop;
+  GRADUS_CO_ASSIGN_OR_RETURN(PendingUpdate update, edit.Prepare(cache_.state()));
+  if (is_resume) update.resumed_with = update.run.spec().stop;
   Pending pending = std::move(update);
   const absl::Cleanup account = [this] { cache_.CountMemory(); };
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Reserve(cache_.state().FootprintAfter(pending)));

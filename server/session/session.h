@@ -21,8 +21,14 @@ struct StepResult {
   bool round_open = false;
 };
 
-// Takes the settings in force, and gives those that an update asks for.
-using Edit = absl::FunctionRef<absl::StatusOr<Settings>(const Settings&)>;
+// What an update or a fork asks for.
+struct Edit {
+  // It takes the settings in force, and gives the new ones.
+  absl::FunctionRef<absl::StatusOr<Settings>(const Settings&)> settings;
+  bool objective_changed = false;
+
+  absl::StatusOr<PendingUpdate> Prepare(const SessionState& state) const;
+};
 
 // The place of one name, whether or not a session exists there now. Each call is a command in its
 // queue, which puts the calls on that name in order and holds up no others.

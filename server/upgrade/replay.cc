@@ -121,6 +121,7 @@ class Replayer {
     core::Spec spec;
     format1::Policy old_policy;
     GRADUS_RETURN_IF_ERROR(reader(spec, old_policy).Finish());
+    GRADUS_ASSIGN_OR_RETURN(spec, core::Resolve(spec, state_.run().dimension()));
     v1::SessionSpec converted_policy;
     format1::ConvertPolicy(old_policy, converted_policy);
     const auto policy = format::FromMessage<session::Policy>(converted_policy);

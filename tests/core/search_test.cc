@@ -1,6 +1,8 @@
 #include <cmath>
+#include <random>
 
 #include "gradus/core/linalg/algebra.h"
+#include "gradus/core/search/directions/bounded_step.h"
 #include "gradus/core/search/line_search.h"
 #include "gradus/tests/support/objectives.h"
 
@@ -156,12 +158,117 @@ TEST_P(EverySearch, MoveThatWasCutShortDoesNotMeetTheValueTolerance) {
   EXPECT_EQ(Drive(run, Rosenbrock, 50).size(), 50);
 }
 
-TEST(Lbfgs, StartThatBoundsHeldInPlaceDoesNotFixTheToleranceAtZero) {
+// A curved valley with an offset and a ripple, in four parameters, seen in other units.
+testing::Objective Rescaled(int value_exponent, const std::vector<int>& exponents, double offset) {
+  return [=](const Request& query) {
+    std::vector<double> x(4);
+    for (size_t i = 0; i < 4; ++i) x[i] = std::ldexp(query.point[i], -exponents[i]);
+    Evaluation found = Bowl("")({.point = V(x)});
+    const double across = x[1] - x[0] * x[0];
+    std::vector<double> g{found.gradient[0] - 20 * x[0] * across, found.gradient[1] + 10 * across,
+                          found.gradient[2] + std::cos(3 * x[2]), found.gradient[3]};
+    for (size_t i = 0; i < 4; ++i) g[i] = std::ldexp(g[i], value_exponent - exponents[i]);
+    const double value =
+        found.value.value_or(0) + 5 * across * across + std::sin(3 * x[2]) / 3 + offset;
+    return Evaluation{V(g), std::ldexp(value, value_exponent)};
+  };
+}
+
+TEST_P(EverySearch, PowersOfTwoInTheUnitsChangeNeitherThePathNorTheEnding) {
+  std::mt19937 random(7);
+  const auto between = [&](int most) { return static_cast<int>(random() % (2 * most + 1)) - most; };
+  for (int trial = 0; trial < 24; ++trial) {
+    const bool is_lbfgs = GetParam() == std::string("lbfgs");
+    const bool has_scales = trial % 3 != 0;
+    const DataType type = trial % 4 == 3 ? DataType::kFloat32 : DataType::kFloat64;
+    const int most = type == DataType::kFloat32 ? 12 : 60;
+    const double offset = between(1) * 100.0;
+    const std::vector<double> start{between(30) / 7.0, between(30) / 7.0, between(30) / 7.0, 0};
+    const auto solve = [&](int value_exponent, const std::vector<int>& exponents) {
+      const auto in_units = [&](std::vector<double> x) {
+        for (size_t i = 0; i < 4; ++i) x[i] = std::ldexp(x[i], exponents[i]);
+        return V(x);
+      };
+      Spec spec{.method = GetParam(), .data_type = type};
+      if (has_scales) spec.scales = in_units({0.3, 1, 2, 5});
+      if (is_lbfgs && trial % 2 == 0)
+        spec.bounds = {in_units({-5, -5, -5, -1}), in_units({5, 5, kInfinity, 0.5})};
+      if (is_lbfgs && trial % 5 == 0) spec.hyperparameters.Set("gradients_only", 1);
+      core::Run run = Must(Run::Start(spec, in_units(start)));
+      std::vector<double> path;
+      for (const Vector& query : Drive(run, Rescaled(value_exponent, exponents, offset)))
+        path.push_back(std::ldexp(query[0], -exponents[0]));
+      EXPECT_EQ(run.progress().state, RunState::kConverged) << trial << run.progress().stop_reason;
+      return path;
+    };
+    std::vector<int> exponents(4);
+    for (int& exponent : exponents) exponent = has_scales ? between(most) : 0;
+    EXPECT_EQ(solve(between(most), exponents), solve(0, {0, 0, 0, 0})) << trial;
+  }
+}
+
+// Noise makes the run probe, start afresh and explore, so that every kind of state is saved.
+TEST_P(EverySearch, RestartAfterEveryEvaluationOfANoisyObjectiveGivesTheSameBits) {
+  for (const DataType type : {DataType::kFloat64, DataType::kFloat32}) {
+    core::Run steady = From({0, 3, -2, 5}, {.data_type = type, .scales = V({1, 2, 3, 0.7})});
+    core::Run restarted = steady;
+    std::mt19937 random(1);
+    bool has_probed = false;
+    while (steady.progress().running()) {
+      Evaluation evaluation = Bowl("")(Asked(steady));
+      evaluation.value = evaluation.value.value_or(0) + 1 + 1e-12 * random();
+      Must(steady.Step(evaluation));
+      Must(restarted.Step(evaluation));
+      restarted = Must(FromBits(Bits(restarted)));
+      ASSERT_EQ(Bits(restarted), Bits(steady));
+      has_probed = has_probed || std::get<SearchState>(steady.state().method).probe;
+    }
+    EXPECT_TRUE(has_probed);
+  }
+}
+
+TEST(Lbfgs, KeepsItsCurvatureWhenTheObjectiveChanges) {
+  const auto shifted = [](double shift) {
+    return [shift](const Request& query) {
+      std::vector<double> g(20);
+      double value = shift;
+      for (size_t i = 0; i < g.size(); ++i) {
+        const double neighbour = i > 0 ? query.point[i - 1] - shift : 0;
+        const double link = query.point[i] - shift - neighbour;
+        value += link * link / 2;
+        g[i] += link;
+        if (i > 0) g[i - 1] -= link;
+      }
+      return Evaluation{V(g), value};
+    };
+  };
+  core::Run run = Must(Run::Start({.method = "lbfgs"}, V(std::vector<double>(20))));
+  Drive(run, shifted(1));
+  core::Run fresh = Must(Run::Start({.method = "lbfgs"}, run.Solution()));
+  run = Must(run.With({.method = "lbfgs"}, /*objective_changed=*/true));
+  EXPECT_EQ(Asked(run).point, Asked(fresh).point);
+  EXPECT_EQ(run.progress().value, std::nullopt);
+  EXPECT_LT(2 * Drive(run, shifted(2)).size(), Drive(fresh, shifted(2)).size());
+  EXPECT_NEAR(run.Solution()[19], 2, 1e-6);
+}
+
+// The minimum of (x − 2)² + (x − 2)(y − 2) + (y − 2)² with x ≤ 1 is at (1, 2.5).
+TEST(BoundedStep, FindsTheMinimumOfTheModelAlongABound) {
+  const auto times_h = [](const Vector& v) {
+    return V({(2 * v[0] - v[1]) / 3, (2 * v[1] - v[0]) / 3});
+  };
+  const Vector step = BoundedStep(V({-6, -6}), {V({-9, -9}), V({1, 9})}, times_h);
+  EXPECT_EQ(step[0], 1);
+  EXPECT_NEAR(step[1], 2.5, 1e-15);
+}
+
+TEST(Lbfgs, StartThatBoundsHeldInPlaceGoesOnOnceTheyAreLifted) {
   core::Run run = Must(Run::Start({.method = "lbfgs", .bounds = {.upper = V({0})}}, V({0, 0})));
   EXPECT_EQ(Drive(run, Bowl("")).size(), 1);
   run = Must(run.With({.method = "lbfgs"}));
   Drive(run, Bowl(""));
-  EXPECT_THAT(run.progress().stop_reason, HasSubstr("tolerance of 1e-06"));
+  EXPECT_EQ(run.progress().state, RunState::kConverged);
+  EXPECT_NEAR(run.Solution()[1], 1, 1e-7);
 }
 
 TEST(SteepestDescent, SuccessiveStepsAreOrthogonal) {

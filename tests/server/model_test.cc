@@ -373,6 +373,7 @@ class Simulation {
   ModelCall Update(const ModelHandle& handle) {
     const auto rate = static_cast<double>(1 + Below(3));
     const std::optional<uint64_t> limit = AnyLimit();
+    const bool objective_changed = Below(2) == 0;  // It must leave a rule's point and step alone.
     const auto edit = [=](Settings settings) {
       settings.spec.hyperparameters.Set("learning_rate", rate);
       settings.spec.stop.max_steps = limit;
@@ -380,7 +381,9 @@ class Simulation {
     };
     return {"update " + handle.id,
             [=](Service& server) {
-              return server.Await(server.Find(handle.id)->Update(handle.uid, edit)).status();
+              return server
+                  .Await(server.Find(handle.id)->Update(handle.uid, {edit, objective_changed}))
+                  .status();
             },
             OnSession(handle, [=](Model& /*model*/, ModelSession& session) {
               session.rate = rate;
@@ -408,7 +411,7 @@ class Simulation {
         [=](Service& server) {
           const auto keep = [](const Settings& settings) { return settings; };
           return server
-              .Await(session::Fork(server.table, *server.Find(handle.id), handle.uid, name, keep))
+              .Await(session::Fork(server.table, *server.Find(handle.id), handle.uid, name, {keep}))
               .status();
         },
         OnSession(handle, [=](Model& model, ModelSession& parent) {

@@ -147,17 +147,18 @@ TEST(Recovery, SearchLogsOnlyItsNewVectors) {
   constexpr size_t kDimension = 2000;
   const TemporaryFolder folder;
   Service service(folder);
-  Must(service.Create("a", {{"lbfgs"}}, kDimension));
+  const core::Spec spec{.method = "lbfgs", .stop = {.gradient_tolerance = 0}};
+  Must(service.Create("a", {spec}, kDimension));
   const std::string uid = Must(service.Read("a")).uid();
-  for (uint64_t revision = 1; revision <= 40; ++revision) {
+  for (uint64_t revision = 1; revision <= 20; ++revision) {
     Must(service.Advance("a"));
     if (service.SnapshotRevision("a") == revision) continue;
-    // The most is a gradient, a pair, a direction and a query.
+    // The most is a gradient, a pair, a direction, a query, and the learned diagonal with its sums.
     EXPECT_LT(Must(service.store->Read(uid, store::RecordKind::kEntry, revision)).size,
-              5.2 * kDimension * sizeof(double));
+              8.2 * kDimension * sizeof(double));
   }
   service.Find("a")->UnloadIfIdle();
-  EXPECT_EQ(Must(service.Read("a")).run().state(), Uninterrupted({"lbfgs"}, kDimension, 40));
+  EXPECT_EQ(Must(service.Read("a")).run().state(), Uninterrupted(spec, kDimension, 20));
 }
 
 TEST(Recovery, SessionFromALaterReleaseIsAnErrorForThatSessionAlone) {

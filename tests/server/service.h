@@ -56,7 +56,7 @@ class Service {
       change(settings);
       return settings;
     };
-    return Await(Find(id)->Update("", edit)).status();
+    return Await(Find(id)->Update("", {edit})).status();
   }
 
   absl::StatusOr<session::StepResult> Step(const std::string& id, uint64_t step,

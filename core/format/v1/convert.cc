@@ -70,17 +70,17 @@ absl::StatusOr<core::SearchState> ConvertSearch(const State& old) {
   const auto& number = old.scalars;
   const auto& vector = old.vectors;
   core::SearchState search{
+      .start = vector["iterate"],
       .iterate = {vector["iterate"], vector["gradient"], number["value"], number["norm"]},
       .best = {vector["best"], {}, number["best_value"], number["best_norm"]},
       .direction = vector["direction"],
       .lowest_trial = {vector["low_point"], vector["low_gradient"], number["low_value"]},
       .outdated = number["outdated"] != 0,
-      .retrying = number["failures"] != 0,
       .relative_noise = number["relative_noise"],
-      .first_norm = number["first_norm"],
-      .least_norm = number["least_norm"],
-      .last_gain = Count(old, "last_gain"),
-      .memory = {.gamma = number["gamma"], .last_step = number["last_step"]}};
+      .last_gain = {.iteration = old.progress.iterations, .value = number["value"]},
+      .memory = {.last_step = number["last_step"]}};
+  // The initial matrix of L-BFGS was a multiple of the identity.
+  if (number["gamma"] > 0) search.memory.shapes = {{.weight = number["gamma"]}};
   if (number["searching"] != 0) search.line_search = ConvertLineSearch(old);
   // L-BFGS numbered its pairs as they came.
   constexpr uint64_t kMostPairs = 1000;

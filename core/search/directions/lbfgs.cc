@@ -1,118 +1,207 @@
-// d = −Hg, where H is γI corrected by the recent pairs s = x⁺ − x, y = g⁺ − g (the two-loop
-// recursion), and γ = s·y / y·y of the newest pair.
+// d = −Hg, where H is a diagonal matrix H₀ corrected by the recent pairs s = x⁺ − x, y = g⁺ − g
+// (the two-loop recursion). A new pair is improved before it joins the others, (s′, y′) being the
+// pair before:
 //
-// Under bounds, the parameters that a step of −γg would carry to a bound are held: they go to that
-// bound, and the recursion runs on the others alone.
+//   conjugacy      s ← s − (s·y′ / s′·y′) s′ ;  y ← y − (y·s′ / s′·y′) y′
+//   end curvature  y ← max(0.1, 1 + t) y,  t = (3 (g + g⁺)·s − 6 (f⁺ − f)) / s·y
+//
+// H₀ is then fitted to the part of the pair that the older ones leave unexplained. A parameter that
+// its gradient presses against a bound is held there, and the recursion runs on the others alone.
+// docs/methods.md derives all of this.
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
 #include "gradus/core/linalg/algebra.h"
+#include "gradus/core/search/directions/bounded_step.h"
+#include "gradus/core/search/directions/initial_matrix.h"
 #include "gradus/core/search/methods.h"
 
 namespace gradus::core {
 namespace {
 
 constexpr double kMostPairs = 1000;
-// A pair with the held parameters left out of its products.
-struct Pair {
-  Vector s;
-  Vector y;
-  double sy;
-  double yy;
-  double alpha = 0;
-};
 
-// A pair whose s and y are almost at right angles could make H singular or indefinite. The test is
-// on their cosine, so the objective's units do not matter.
-bool IsSafe(double sy, double ss, double yy) {
-  return std::isfinite(ss) && std::isfinite(yy) && yy > 0 &&
-         sy > 1e-14 * std::sqrt(ss) * std::sqrt(yy);
+// The cubic of a convex function has |t| ≤ 3. Where it says that the curvature has gone, the next
+// step grows tenfold at most.
+constexpr double kLargestBend = 3;
+constexpr double kLeastEndCurvature = 0.1;
+
+// Two pairs are made conjugate only if they agree with one symmetric matrix to a tenth, and if that
+// leaves this share of s·y (after Vlček and Lukšan, 2013).
+constexpr double kMostAsymmetry = 0.1;
+constexpr double kLeastAfterConjugacy = 1e-4;
+
+// If the older pairs leave less than this share of s·y unexplained, what is left is mostly error.
+constexpr double kLeastResidual = 1e-3;
+
+// A move that shows no curvature was ended by a bound or by max_move, so the next may go much
+// further.
+constexpr double kGrowthWithoutCurvature = 100;
+
+// The indices of the parameters that stay out of the recursion.
+using Held = std::vector<size_t>;
+
+bool IsOnBound(const Position& at, size_t i) {
+  return at.room.lower[i] == 0 || at.room.upper[i] == 0;
 }
 
-Vector Without(const std::vector<size_t>& held, Vector vector) {
+// `vector` must be float64, and not yet shared.
+Vector Without(const Held& held, Vector vector) {
   for (const size_t i : held) vector.mutable_values<double>()[i] = 0;
   return vector;
 }
 
+// A pair whose s and y are almost at right angles could make H singular or indefinite. The test is
+// on their cosine, so the objective's units do not matter.
+bool IsSafe(const Vector& s, const Vector& y) {
+  const double lengths = std::sqrt(Dot(s, s)) * std::sqrt(Dot(y, y));
+  return lengths > 0 && Dot(s, y) > 1e-14 * lengths;
+}
+
+// H = Vᵀ H₀ V plus a term for each pair, where V is the product of the matrices I − y sᵀ / s·y.
+class Recursion {
+ public:
+  // Takes the pairs that are safe on the parameters that are not held.
+  Recursion(const std::vector<CurvaturePair>& pairs, Held held) : held_(std::move(held)) {
+    for (const auto& [s, y] : pairs) {
+      const Vector free_y = held_.empty() ? y : Without(held_, Scaled(1, y));
+      if (held_.empty() || IsSafe(s, free_y)) pairs_.push_back({s, y, Dot(s, free_y)});
+    }
+  }
+
+  // Gives Vq, and notes the coefficients that the second loop needs for Hq.
+  Vector FirstLoop(const Vector& start) {
+    Vector q = Without(held_, Scaled(1, start));
+    for (Pair& pair : std::views::reverse(pairs_)) {
+      pair.alpha = Dot(pair.s, q) / pair.sy;
+      AddScaled(q, -pair.alpha, pair.y);
+      q = Without(held_, q);
+    }
+    return q;
+  }
+
+  // Before any first loop, this gives Vᵀr.
+  Vector SecondLoop(const Vector& start) const {
+    Vector r = Without(held_, Scaled(1, start));
+    for (const Pair& pair : pairs_) {
+      AddScaled(r, pair.alpha - Dot(pair.y, r) / pair.sy, pair.s);
+      r = Without(held_, r);
+    }
+    return r;
+  }
+
+ private:
+  struct Pair {
+    Vector s;
+    Vector y;
+    double sy;
+    double alpha = 0;
+  };
+
+  const Held held_;
+  std::vector<Pair> pairs_;
+};
+
+// s·y is the mean curvature of the move. This gives the factor that makes it the curvature at the
+// move's end, by the cubic through both values and both slopes (Biggs, 1971).
+double EndCurvature(const Move& move, const Vector& gradient) {
+  if (!move.change) return 1;
+  const double old_slope = Dot(move.old_gradient, move.s);
+  const double slope = Dot(gradient, move.s);
+  const double t = (3 * (old_slope + slope) - 6 * *move.change) / (slope - old_slope);
+  return std::abs(t) <= kLargestBend ? std::max(kLeastEndCurvature, 1 + t) : 1;
+}
+
+// On a quadratic this has the effect of an exact line search, and costs no evaluation.
+CurvaturePair MadeConjugate(const CurvaturePair& pair, const CurvaturePair& last) {
+  const double sy = Dot(pair.s, pair.y);
+  const double last_sy = Dot(last.s, last.y);
+  const double p = Dot(pair.s, last.y) / last_sy;
+  const double q = Dot(pair.y, last.s) / last_sy;
+  const double left = sy - p * q * last_sy;  // The s·y of the corrected pair.
+  if (!((p - q) * (p - q) < kMostAsymmetry * kMostAsymmetry * left / last_sy &&
+        left > kLeastAfterConjugacy * sy)) {
+    return pair;
+  }
+  const CurvaturePair corrected{Plus(pair.s, -p, last.s), Plus(pair.y, -q, last.y)};
+  return IsSafe(corrected.s, corrected.y) ? corrected : pair;
+}
+
+// H₀ acts only on what the older pairs leave unexplained, which is (Vᵀs, Vy).
+CurvaturePair Unexplained(const CurvaturePair& pair, const std::vector<CurvaturePair>& older,
+                          const Held& held) {
+  Recursion recursion(older, {});
+  const Vector s = Without(held, recursion.SecondLoop(pair.s));
+  const Vector y = Without(held, recursion.FirstLoop(pair.y));
+  return Dot(s, y) > kLeastResidual * Dot(pair.s, pair.y) ? CurvaturePair{s, y} : pair;
+}
+
 class Lbfgs final : public Direction {
  public:
-  explicit Lbfgs(double most_pairs) : most_pairs_(static_cast<ptrdiff_t>(most_pairs)) {}
+  explicit Lbfgs(const Spec& spec)
+      : most_pairs_(static_cast<ptrdiff_t>(spec.hyperparameters["memory"])),
+        type_(spec.data_type),
+        by_size_(spec.hyperparameters["gradients_only"] == 0) {}
 
   double wolfe_c2() const override { return 0.9; }
+  bool tolerates_overshoot() const override { return true; }
 
-  Proposal Next(const Move& move, const Box& box, DirectionMemory& memory) const override {
-    Learn(move, memory);
-    const Vector& x = move.to.point;
-    const Vector& g = move.to.gradient;
-    double gamma = memory.gamma;
-    // Until some curvature has been seen, the move is as long as the last one.
-    if (gamma == 0) gamma = move.step * std::sqrt(Dot(move.direction, move.direction) / Dot(g, g));
+  Proposal Next(const Move& move, const Position& at, DirectionMemory& memory) const override {
+    Learn(move, at, memory);
+    if (std::optional<Proposal> proposal = Resume(at, memory)) return *std::move(proposal);
+    const Vector g = FreeGradient(at);
+    return {Scaled(-1, g), kGrowthWithoutCurvature * std::sqrt(Dot(move.s, move.s) / Dot(g, g))};
+  }
 
-    std::vector<size_t> held;
-    for (size_t i = 0; box.bounded() && i < x.size(); ++i) {
-      const double reached = x[i] - gamma * g[i];
-      if (g[i] > 0 ? reached <= box.lower[i] : g[i] < 0 && reached >= box.upper[i])
-        held.push_back(i);
+  std::optional<Proposal> Resume(const Position& at, const DirectionMemory& memory) const override {
+    if (memory.shapes.empty()) return std::nullopt;
+    const Vector h0 = InitialMatrix(at.point, memory);
+    const Vector g = FreeGradient(at);
+    Held held;
+    for (size_t i = 0; at.room.bounded() && i < g.size(); ++i) {
+      if (g[i] == 0 && IsOnBound(at, i)) held.push_back(i);
     }
-    Vector d = TwoLoops(Pairs(memory, held), held, g, gamma);
-    for (const size_t i : held)
-      d.mutable_values<double>()[i] = (g[i] > 0 ? box.lower[i] : box.upper[i]) - x[i];
-    return {d, 1};
+    Recursion recursion(memory.pairs, held);
+    const auto times_h = [&](const Vector& v) {
+      return recursion.SecondLoop(Times(h0, recursion.FirstLoop(v)));
+    };
+    return Proposal{at.room.bounded() ? BoundedStep(g, at.room, times_h) : times_h(Scaled(-1, g)),
+                    1};
   }
 
   void OnSpecChanged(DirectionMemory& memory) const override { DropOldest(memory.pairs); }
-  void Forget(DirectionMemory& memory) const override { memory = {}; }
 
  private:
-  void Learn(const Move& move, DirectionMemory& memory) const {
-    const DataType type = move.to.point.type();
-    const Vector s = Plus(move.to.point, -1, move.from.point).As(type);
-    const Vector y = Plus(move.to.gradient, -1, move.from.gradient).As(type);
-    const double sy = Dot(s, y);
-    const double yy = Dot(y, y);
-    std::vector<CurvaturePair>& pairs = memory.pairs;
-    if (IsSafe(sy, Dot(s, s), yy)) {
-      pairs.push_back({s, y});
-      memory.gamma = sy / yy;
+  void Learn(const Move& move, const Position& at, DirectionMemory& memory) const {
+    // The gradient of a parameter that stayed on its bound says nothing of the free ones.
+    Held held;
+    for (size_t i = 0; at.room.bounded() && i < move.s.size(); ++i) {
+      if (move.s[i] == 0 && IsOnBound(at, i)) held.push_back(i);
     }
-    DropOldest(pairs);
+    CurvaturePair pair{move.s, Without(held, Plus(at.gradient, -1, move.old_gradient))};
+    if (!IsSafe(pair.s, pair.y)) {
+      for (ShapeFit& shape : memory.shapes) shape.weight *= kGrowthWithoutCurvature;
+      return;
+    }
+    if (!memory.pairs.empty()) pair = MadeConjugate(pair, memory.pairs.back());
+    const CurvaturePair unexplained = Unexplained(pair, memory.pairs, held);
+    pair = {pair.s.As(type_), Scaled(EndCurvature(move, at.gradient), pair.y).As(type_)};
+    if (!IsSafe(pair.s, pair.y)) return;  // It does not survive rounding to the state's type.
+    FitInitialMatrix(pair, unexplained, at.point, by_size_, memory);
+    memory.pairs.push_back(std::move(pair));
+    DropOldest(memory.pairs);
   }
 
   void DropOldest(std::vector<CurvaturePair>& pairs) const {
     if (std::ssize(pairs) > most_pairs_) pairs.erase(pairs.begin(), pairs.end() - most_pairs_);
   }
 
-  // Gives the pairs that are safe on the free parameters, newest first.
-  static std::vector<Pair> Pairs(const DirectionMemory& memory, const std::vector<size_t>& held) {
-    std::vector<Pair> pairs;
-    for (const auto& [s, y] : std::views::reverse(memory.pairs)) {
-      const Vector free_y = held.empty() ? y : Without(held, Scaled(1, y));
-      const double sy = Dot(s, free_y);
-      const double yy = held.empty() && !pairs.empty() ? 0 : Dot(free_y, free_y);
-      if (held.empty() || IsSafe(sy, Dot(s, s), yy)) pairs.push_back({s, y, sy, yy});
-    }
-    return pairs;
-  }
-
-  static Vector TwoLoops(std::vector<Pair> pairs, const std::vector<size_t>& held, const Vector& g,
-                         double gamma) {
-    Vector q = Without(held, Scaled(-1, g));
-    for (Pair& pair : pairs) {
-      pair.alpha = Dot(pair.s, q) / pair.sy;
-      AddScaled(q, -pair.alpha, pair.y);
-      q = Without(held, q);
-    }
-    q = Scaled(pairs.empty() ? gamma : pairs[0].sy / pairs[0].yy, q);
-    for (const Pair& pair : std::views::reverse(pairs)) {
-      AddScaled(q, pair.alpha - Dot(pair.y, q) / pair.sy, pair.s);
-      q = Without(held, q);
-    }
-    return q;
-  }
-
   const ptrdiff_t most_pairs_;
+  const DataType type_;
+  // Forces act on positions, whose distance from the origin means nothing.
+  const bool by_size_;
 };
 
 }  // namespace
@@ -121,16 +210,23 @@ MethodInfo LbfgsMethod() {
   return {
       .name = "lbfgs",
       .summary = "quasi-Newton; the fewest evaluations on smooth objectives",
-      .hyperparameters =
-          {kMaxMove, {"memory", std::nullopt, {1, kMostPairs, true, true, Range::Kind::kWhole}}},
-      .capabilities = {.takes_bounds = true, .adapts_rate = true, .needs_values = true},
-      .make =
-          [](const Spec& spec, const Box& box) {
-            return MakeSearch(spec, box, std::make_unique<Lbfgs>(spec.hyperparameters["memory"]));
-          },
+      .hyperparameters = {kMaxMove,
+                          {"memory",
+                           std::nullopt,
+                           {1, kMostPairs, true, true, Range::Kind::kWhole}},
+                          kInitialStep,
+                          {"gradients_only", 0, kFlag}},
+      .capabilities = {.takes_bounds = true,
+                       .takes_scales = true,
+                       .adapts_rate = true,
+                       .needs_values = true},
+      .make = [](const Spec& spec,
+                 const Box& box) { return MakeSearch(spec, box, std::make_unique<Lbfgs>(spec)); },
       .peak_vectors =
           [](const Spec& spec) {
-            return kSearchVectors + 2 * static_cast<size_t>(spec.hyperparameters["memory"]);
+            return kSearchVectors + kInitialMatrixVectors +
+                   (spec.bounds.any() ? 2 * kMostBends : 0) +
+                   2 * static_cast<size_t>(spec.hyperparameters["memory"]);
           },
       // More pairs save evaluations, with little gain past 100. Take as many as fit in 64 MB.
       .complete =

@@ -29,9 +29,9 @@ class NonlinearCg final : public Direction {
   // evaluations.
   double wolfe_c2() const override { return 0.4; }
 
-  Proposal Next(const Move& move, const Box& /*box*/, DirectionMemory& /*memory*/) const override {
-    const Vector& g = move.to.gradient;
-    Vector d = Plus(Scaled(-1, g), beta_(g, move.from.gradient), move.direction);
+  Proposal Next(const Move& move, const Position& at, DirectionMemory& /*memory*/) const override {
+    const Vector& g = at.gradient;
+    Vector d = Plus(Scaled(-1, g), beta_(g, move.old_gradient), move.direction);
     // A direction that does not lead downhill is replaced by that of steepest descent.
     if (!(Dot(g, d) < 0)) d = Scaled(-1, g);
     const double slope = Dot(g, d);
@@ -40,7 +40,7 @@ class NonlinearCg final : public Direction {
     // falls as much to first order. The longer is better, since a trial past the minimum brackets
     // it, and the step interpolated from that is nearly exact, which keeps the directions
     // conjugate.
-    const double old_slope = Dot(move.from.gradient, move.direction);
+    const double old_slope = Dot(move.old_gradient, move.direction);
     const double curvature =
         (Dot(g, move.direction) - old_slope) / (move.step * Dot(move.direction, move.direction));
     const double by_curvature = curvature > 0 ? -slope / (curvature * Dot(d, d)) : 0;
@@ -54,7 +54,7 @@ class NonlinearCg final : public Direction {
 MethodInfo CgMethod(std::string_view name, std::string_view summary, Beta beta) {
   return {.name = name,
           .summary = summary,
-          .hyperparameters = {kMaxMove},
+          .hyperparameters = {kMaxMove, kInitialStep},
           .capabilities = kSearchCapabilities,
           .make =
               [beta](const Spec& spec, const Box& box) {

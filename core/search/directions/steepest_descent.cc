@@ -14,9 +14,9 @@ class SteepestDescent final : public Direction {
   double wolfe_c2() const override { return 1e-9; }
 
   // The path zigzags between two directions, so the step before last is the better guess.
-  Proposal Next(const Move& move, const Box& /*box*/, DirectionMemory& memory) const override {
+  Proposal Next(const Move& move, const Position& at, DirectionMemory& memory) const override {
     const double before_last = std::exchange(memory.last_step, move.step);
-    return {Scaled(-1, move.to.gradient), before_last > 0 ? before_last : move.step};
+    return {Scaled(-1, at.gradient), before_last > 0 ? before_last : move.step};
   }
 };
 
@@ -25,7 +25,7 @@ class SteepestDescent final : public Direction {
 MethodInfo SteepestDescentMethod() {
   return {.name = "steepest_descent",
           .summary = "exact line searches against the gradient",
-          .hyperparameters = {kMaxMove},
+          .hyperparameters = {kMaxMove, kInitialStep},
           .capabilities = kSearchCapabilities,
           .make =
               [](const Spec& spec, const Box& box) {

@@ -25,9 +25,9 @@ void AddLeaves(const Message& message, const std::string& prefix,
   }
 }
 
-bool Covers(const google::protobuf::FieldMask& mask, const std::string& side) {
+bool Covers(const google::protobuf::FieldMask& mask, const std::string& field) {
   return std::ranges::any_of(mask.paths(), [&](const std::string& path) {
-    return path == "bounds" || path.starts_with(side);
+    return field.starts_with(path) || path.starts_with(field);
   });
 }
 
@@ -46,7 +46,8 @@ absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec) {
 }
 
 absl::StatusOr<session::Settings> Merge(const session::Settings& current,
-                                        const v1::SessionSpec& changes, const BoundChanges& bounds,
+                                        const v1::SessionSpec& changes,
+                                        const VectorChanges& vectors,
                                         google::protobuf::FieldMask mask) {
   for (const std::string& path : mask.paths()) {
     if (!FieldMaskUtil::IsValidPath<v1::SessionSpec>(path)) {
@@ -56,13 +57,16 @@ absl::StatusOr<session::Settings> Merge(const session::Settings& current,
                          core::Quote(path));
     }
   }
-  core::Bounds box = current.spec.bounds;
-  if (mask.paths().empty() ? bounds.lower.has_value() : Covers(mask, "bounds.lower"))
-    box.lower = bounds.lower.value_or(core::Vector());
-  if (mask.paths().empty() ? bounds.upper.has_value() : Covers(mask, "bounds.upper"))
-    box.upper = bounds.upper.value_or(core::Vector());
+  const auto choose = [&](const std::string& field, const core::Vector& in_force,
+                          const std::optional<core::Vector>& given) {
+    const bool is_changed = mask.paths().empty() ? given.has_value() : Covers(mask, field);
+    return is_changed ? given.value_or(core::Vector()) : in_force;
+  };
+  const core::Bounds box{choose("bounds.lower", current.spec.bounds.lower, vectors.lower),
+                         choose("bounds.upper", current.spec.bounds.upper, vectors.upper)};
+  const core::Vector scales = choose("scales", current.spec.scales, vectors.scales);
 
-  v1::SessionSpec merged = session::ToProtoWithoutBounds(current.spec, current.policy);
+  v1::SessionSpec merged = session::ToProtoWithoutVectors(current.spec, current.policy);
   if (mask.paths().empty()) {
     AddLeaves(changes, "", mask);
     // This takes over a choice that has no leaf, such as another kind of method. The mask then
@@ -74,7 +78,8 @@ absl::StatusOr<session::Settings> Merge(const session::Settings& current,
   options.set_replace_repeated_fields(true);
   FieldMaskUtil::MergeMessageTo(changes, mask, options, &merged);
   GRADUS_ASSIGN_OR_RETURN(session::Settings settings, FromProto(merged));
-  settings.spec.bounds = std::move(box);
+  settings.spec.bounds = box;
+  settings.spec.scales = scales;
   return settings;
 }
 

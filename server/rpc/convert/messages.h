@@ -13,19 +13,21 @@ namespace gradus::rpc {
 // silence.
 absl::Status CheckKnownFields(const google::protobuf::Message& message);
 
-// It leaves out the bounds, which may be large and so travel apart.
+// It leaves out the bounds and the scales, which may be large and so travel apart.
 absl::StatusOr<session::Settings> FromProto(const v1::SessionSpec& spec);
 
-// The sides of the bounds that a request has set.
-struct BoundChanges {
+// The vectors among the settings that a request has set.
+struct VectorChanges {
   std::optional<core::Vector> lower;
   std::optional<core::Vector> upper;
+  std::optional<core::Vector> scales;
 };
 
-// Gives `current` with the masked paths of `changes` and `bounds`. An empty mask stands for each
+// Gives `current` with the masked paths of `changes` and `vectors`. An empty mask stands for each
 // leaf that is set there.
 absl::StatusOr<session::Settings> Merge(const session::Settings& current,
-                                        const v1::SessionSpec& changes, const BoundChanges& bounds,
+                                        const v1::SessionSpec& changes,
+                                        const VectorChanges& vectors,
                                         google::protobuf::FieldMask mask);
 
 v1::Want ToProto(core::Want want);

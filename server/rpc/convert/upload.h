@@ -10,7 +10,7 @@
 namespace gradus::rpc {
 
 // A request to create, update or fork a session, gathered from one message or from many. Only the
-// bounds and the initial point may come in chunks.
+// bounds, the scales and the initial point may come in chunks.
 template <class Request>
 class Upload {
  public:
@@ -18,7 +18,8 @@ class Upload {
       : call_(call),
         start_("initial_point", call.sessions.limits().max_dimension, core::kOverLimit),
         lower_("bounds.lower", call.sessions.limits().max_dimension, core::kOverLimit),
-        upper_("bounds.upper", call.sessions.limits().max_dimension, core::kOverLimit) {}
+        upper_("bounds.upper", call.sessions.limits().max_dimension, core::kOverLimit),
+        scales_("scales", call.sessions.limits().max_dimension, core::kOverLimit) {}
 
   // One of these two gathers the request. The first takes the vectors out of `message`.
   Handled Take(Request& message) {
@@ -51,7 +52,7 @@ class Upload {
   Request request;  // Its vectors have been taken out, and are in the members below.
   core::Vector start;
   bool is_start_raw = false;
-  BoundChanges bounds;
+  VectorChanges vectors;
 
  private:
   static constexpr bool kHasStart = std::is_same_v<Request, v1::CreateSessionRequest>;
@@ -84,13 +85,17 @@ class Upload {
     const v1::Bounds& sides = message.spec().bounds();
     if (sides.has_lower()) GRADUS_CO_RETURN_IF_ERROR(lower_.Add(sides.lower()));
     if (sides.has_upper()) GRADUS_CO_RETURN_IF_ERROR(upper_.Add(sides.upper()));
+    if (message.spec().has_scales())
+      GRADUS_CO_RETURN_IF_ERROR(scales_.Add(message.spec().scales()));
     message.mutable_spec()->clear_bounds();
+    message.mutable_spec()->clear_scales();
     if (message.spec().ByteSizeLong() == 0) message.clear_spec();
     if (!std::exchange(begun_, true)) {
       request = message;
     } else if (message.ByteSizeLong() > 0) {
-      co_return core::Error(core::kBadRequest, "later messages may carry only {}spec.bounds",
-                            kHasStart ? "initial_point and " : "");
+      co_return core::Error(core::kBadRequest,
+                            "later messages may carry only {}spec.bounds and spec.scales",
+                            kHasStart ? "initial_point, " : "");
     }
     co_return absl::OkStatus();
   }
@@ -102,13 +107,14 @@ class Upload {
     co_await call_.ComputeIfLarge(received_bytes_);
     is_start_raw = start_.format() != kValues;
     GRADUS_CO_ASSIGN_OR_RETURN(start, start_.Finish());
-    GRADUS_CO_RETURN_IF_ERROR(FinishBound(lower_, bounds.lower));
-    co_return FinishBound(upper_, bounds.upper);
+    GRADUS_CO_RETURN_IF_ERROR(FinishSetting(lower_, vectors.lower));
+    GRADUS_CO_RETURN_IF_ERROR(FinishSetting(upper_, vectors.upper));
+    co_return FinishSetting(scales_, vectors.scales);
   }
 
-  static absl::Status FinishBound(VectorAssembler& side, std::optional<core::Vector>& out) {
-    GRADUS_ASSIGN_OR_RETURN(const core::Vector vector, side.Finish());
-    if (side.has_begun()) out = vector.As(core::DataType::kFloat64);
+  static absl::Status FinishSetting(VectorAssembler& chunks, std::optional<core::Vector>& out) {
+    GRADUS_ASSIGN_OR_RETURN(const core::Vector vector, chunks.Finish());
+    if (chunks.has_begun()) out = vector.As(core::DataType::kFloat64);
     return absl::OkStatus();
   }
 
@@ -116,6 +122,7 @@ class Upload {
   VectorAssembler start_;
   VectorAssembler lower_;
   VectorAssembler upper_;
+  VectorAssembler scales_;
   size_t received_bytes_ = 0;
   bool begun_ = false;
   std::optional<bool> more_;

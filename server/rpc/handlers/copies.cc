@@ -24,11 +24,11 @@ Handled ForkFrom(const Call& call, const Upload<v1::ForkSessionRequest>& upload,
   GRADUS_CO_ASSIGN_OR_RETURN(const auto parent, call.Find(request.session_id()));
   const session::NewSession name{call.tenant, request.new_session_id(), request.request_id()};
   const auto edit = [&](const session::Settings& current) {
-    return Merge(current, request.spec(), upload.bounds, request.update_mask());
+    return Merge(current, request.spec(), upload.vectors, request.update_mask());
   };
   GRADUS_CO_ASSIGN_OR_RETURN(
-      const auto copy,
-      co_await session::Fork(call.sessions, *parent, request.session_uid(), name, edit));
+      const auto copy, co_await session::Fork(call.sessions, *parent, request.session_uid(), name,
+                                              session::Edit{edit, request.objective_changed()}));
   GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(), co_await copy->Describe());
   co_return absl::OkStatus();
 }

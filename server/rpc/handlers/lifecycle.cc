@@ -17,8 +17,9 @@ absl::StatusOr<session::Creation> CreationFrom(const Upload<v1::CreateSessionReq
       .dimension = upload.start.empty() ? request.dimension() : upload.start.size(),
       .resume = request.resume()};
   GRADUS_ASSIGN_OR_RETURN(creation.settings, FromProto(request.spec()));
-  creation.settings.spec.bounds = {upload.bounds.lower.value_or(core::Vector()),
-                                   upload.bounds.upper.value_or(core::Vector())};
+  creation.settings.spec.bounds = {upload.vectors.lower.value_or(core::Vector()),
+                                   upload.vectors.upper.value_or(core::Vector())};
+  creation.settings.spec.scales = upload.vectors.scales.value_or(core::Vector());
   if (creation.dimension == 0)
     return core::Error(core::kWrongLength, "give initial_point, or a dimension to start at zero");
   if (request.dimension() != 0 && request.dimension() != creation.dimension) {
@@ -52,10 +53,12 @@ Handled UpdateFrom(const Call& call, const Upload<v1::UpdateSessionRequest>& upl
   const v1::UpdateSessionRequest& request = upload.request;
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
   const auto edit = [&](const session::Settings& current) {
-    return Merge(current, request.spec(), upload.bounds, request.update_mask());
+    return Merge(current, request.spec(), upload.vectors, request.update_mask());
   };
-  GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(),
-                             co_await session->Update(request.session_uid(), edit));
+  GRADUS_CO_ASSIGN_OR_RETURN(
+      *response.mutable_session(),
+      co_await session->Update(request.session_uid(),
+                               session::Edit{edit, request.objective_changed()}));
   co_return absl::OkStatus();
 }
 
@@ -73,8 +76,11 @@ Handled StreamCreateSession(const Call& call, Stream& stream, v1::CreateSessionR
 Handled GetSession(const Call& call, const v1::GetSessionRequest& request,
                    v1::GetSessionResponse& response) {
   GRADUS_CO_ASSIGN_OR_RETURN(const auto session, call.Find(request.session_id()));
-  GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(),
-                             co_await session->Describe(request.session_uid()));
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
+                             co_await session->Read(request.session_uid()));
+  state->Describe(*response.mutable_session());
+  const std::vector<std::string>& names = state->run().spec().names;
+  response.mutable_session()->mutable_spec()->mutable_names()->Assign(names.begin(), names.end());
   co_return absl::OkStatus();
 }
 

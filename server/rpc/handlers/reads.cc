@@ -14,6 +14,8 @@ core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
       return run.spec().bounds.lower;
     case v1::POINT_KIND_UPPER_BOUND:
       return run.spec().bounds.upper;
+    case v1::POINT_KIND_SCALES:
+      return run.spec().scales;
     default:
       return run.Solution();
   }
@@ -30,11 +32,12 @@ async::Task<absl::StatusOr<size_t>> BytesToRead(session::Session& session,
   GRADUS_CO_ASSIGN_OR_RETURN(const session::Session::View state,
                              co_await session.ReadShape(request.session_uid()));
   const core::Run& run = state->run();
-  const bool is_bound = request.kind() > v1::POINT_KIND_NEXT;
-  const size_t width = is_bound ? sizeof(double) : core::SizeOf(run.spec().data_type);
+  const bool is_setting = request.kind() > v1::POINT_KIND_NEXT;
+  const size_t width = is_setting ? sizeof(double) : core::SizeOf(run.spec().data_type);
   const std::optional<core::Rows> rows = RowsOf(request);
-  if (!rows) co_return (is_bound ? PointOf(run, request.kind()).size() : run.dimension()) * width;
-  if (is_bound) co_return core::Error(core::kBadRequest, "rows is set, but bounds are read whole");
+  if (!rows) co_return (is_setting ? PointOf(run, request.kind()).size() : run.dimension()) * width;
+  if (is_setting)
+    co_return core::Error(core::kBadRequest, "rows is set, but bounds and scales are read whole");
   GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
   co_return rows->size() * run.spec().row_size* width;
 }
@@ -96,9 +99,10 @@ Handled ReadNewEntries(session::Session& session, HistoryCursor& cursor,
 
 Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream& stream) {
   if (!v1::PointKind_IsValid(request.kind())) {
-    co_return core::Error(core::kBadRequest,
-                          "kind is {}; it must be SOLUTION, NEXT, LOWER_BOUND or UPPER_BOUND",
-                          static_cast<int>(request.kind()));
+    co_return core::Error(
+        core::kBadRequest,
+        "kind is {}; it must be SOLUTION, NEXT, LOWER_BOUND, UPPER_BOUND or SCALES",
+        static_cast<int>(request.kind()));
   }
   GRADUS_CO_RETURN_IF_ERROR(CheckFormat(request.raw_type(), "raw_type"));
   v1::ReadPointResponse response;

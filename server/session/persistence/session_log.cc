@@ -36,6 +36,7 @@ void WriteEntry(const SessionState& state, const Pending& pending, Timestamp tim
   if (const auto* update = std::get_if<PendingUpdate>(&pending)) {
     WriteSettings(update->run.spec(), update->policy, encoder,
                   format::Choose(entry, &proto::LogEntry::set_allocated_update));
+    entry.set_objective_changed(update->objective_changed);
     if (update->resumed_with) encoder.Write(*update->resumed_with, *entry.mutable_resumed_with());
     if (LogsItsState(state.run()))
       encoder.Write(update->run.state(),
@@ -57,7 +58,7 @@ void WriteEntry(const SessionState& state, const Pending& pending, Timestamp tim
 absl::StatusOr<Pending> ReadUpdate(const format::Decoder& decoder, const SessionState& state) {
   const proto::LogEntry& entry = decoder.header().entry();
   GRADUS_ASSIGN_OR_RETURN(const Settings settings, session::ReadSettings(entry.update(), decoder));
-  if (!entry.has_state()) return state.PrepareUpdate(settings);
+  if (!entry.has_state()) return state.PrepareUpdate(settings, entry.objective_changed());
   GRADUS_ASSIGN_OR_RETURN(
       core::Run run,
       core::Run::Restore(settings.spec, decoder.reader().Read<core::State>(entry.state())));

@@ -24,12 +24,13 @@ Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Ve
         {name, fmt::format("{}", value), asked.spec.hyperparameters.Find(name) == nullptr});
   }
 
-  v1::SessionSpec others = ToProtoWithoutBounds(resolved, asked.policy);
+  v1::SessionSpec others = ToProtoWithoutVectors(resolved, asked.policy);
   others.clear_method();
   others.clear_data_type();
   others.clear_stop();
+  others.clear_fingerprint();
   // A setting that is unset has no term.
-  const auto given = format::SetFields(ToProtoWithoutBounds(asked.spec, asked.policy));
+  const auto given = format::SetFields(ToProtoWithoutVectors(asked.spec, asked.policy));
   for (const auto* field : format::SetFields(others)) {
     terms_.push_back({std::string(field->name()), format::DescribeSetting(others, field),
                       std::ranges::count(given, field) == 0});
@@ -38,6 +39,7 @@ Origin::Origin(const Settings& asked, const core::Spec& resolved, const core::Ve
   const auto& [lower, upper] = resolved.bounds;
   if (!lower.empty()) terms_.push_back({"bounds.lower", InBrief(lower), false});
   if (!upper.empty()) terms_.push_back({"bounds.upper", InBrief(upper), false});
+  if (!resolved.scales.empty()) terms_.push_back({"scales", InBrief(resolved.scales), false});
   terms_.push_back({"initial_point", InBrief(start.As(resolved.data_type)), false});
 }
 
@@ -57,7 +59,7 @@ std::string Origin::Difference(const Settings& asked, const core::Spec& resolved
       if (first.value.starts_with(format1::kDigestMark) &&
           first.value ==
               format1::DescribeAsDigest(term.name, resolved,
-                                        ToProtoWithoutBounds(resolved, asked.policy).workers())) {
+                                        ToProtoWithoutVectors(resolved, asked.policy).workers())) {
         continue;
       }
       return fmt::format("it was created with {} {}, and this request has {}", term.name,

@@ -83,8 +83,8 @@ absl::StatusOr<bool> RetryWindow::IsRetry(uint64_t applied, const Receipt& offer
   if (kept != nullptr && kept->digest == offered.digest) return true;
   std::string_view fault = "was already applied, with other inputs";
   if (kept == nullptr)
-    fault =
-        applied - step < kSteps ? "was applied without this sender" : "is too old to be a retry";
+    fault = applied - step < kSteps ? "was applied without this sender, or withdrawn"
+                                    : "is too old to be a retry";
   return OutOfOrder(kWrongStep, applied, fmt::format("step {} {}", step, fault));
 }
 

@@ -12,13 +12,16 @@ namespace {
 constexpr size_t kBookkeepingBytes = 4096;
 
 std::shared_ptr<const v1::SessionSpec> ShownSpec(const core::Spec& spec, const Policy& policy) {
-  constexpr size_t kLongestShownBound = 64;
-  auto shown = std::make_shared<v1::SessionSpec>(ToProtoWithoutBounds(spec, policy));
-  const auto& [lower, upper] = spec.bounds;
-  for (size_t i = 0; i < lower.size() && lower.size() <= kLongestShownBound; ++i)
-    shown->mutable_bounds()->mutable_lower()->add_values(lower[i]);
-  for (size_t i = 0; i < upper.size() && upper.size() <= kLongestShownBound; ++i)
-    shown->mutable_bounds()->mutable_upper()->add_values(upper[i]);
+  constexpr size_t kLongestShownList = 64;
+  auto shown = std::make_shared<v1::SessionSpec>(ToProtoWithoutVectors(spec, policy));
+  const auto show = [](const core::Vector& vector, const auto& place) {
+    for (size_t i = 0; i < vector.size() && vector.size() <= kLongestShownList; ++i)
+      place()->add_values(vector[i]);
+  };
+  show(spec.bounds.lower, [&] { return shown->mutable_bounds()->mutable_lower(); });
+  show(spec.bounds.upper, [&] { return shown->mutable_bounds()->mutable_upper(); });
+  show(spec.scales, [&] { return shown->mutable_scales(); });
+  if (spec.names.size() > kLongestShownList) shown->clear_names();
   return shown;
 }
 
@@ -138,9 +141,12 @@ absl::StatusOr<PendingStep> SessionState::PrepareStep(core::Evaluation evaluatio
   return PendingStep{std::move(evaluation), std::move(receipts), *std::move(change)};
 }
 
-absl::StatusOr<PendingUpdate> SessionState::PrepareUpdate(const Settings& settings) const {
-  GRADUS_ASSIGN_OR_RETURN(core::Run run, run_.With(settings.spec));
-  return PrepareUpdate(std::move(run), settings.policy);
+absl::StatusOr<PendingUpdate> SessionState::PrepareUpdate(const Settings& settings,
+                                                          bool objective_changed) const {
+  GRADUS_ASSIGN_OR_RETURN(core::Run run, run_.With(settings.spec, objective_changed));
+  GRADUS_ASSIGN_OR_RETURN(PendingUpdate update, PrepareUpdate(std::move(run), settings.policy));
+  update.objective_changed = objective_changed;
+  return update;
 }
 
 absl::StatusOr<PendingUpdate> SessionState::PrepareUpdate(core::Run run,
@@ -176,6 +182,7 @@ void SessionState::Apply(Pending&& pending, Timestamp time) noexcept {
     run_ = std::move(update->run);
     policy_ = update->policy;
     shown_spec_ = std::move(update->shown_spec);
+    if (update->objective_changed) probe_ = {};
     probe_.OnSpecChanged();
     if (update->resumed_with) origin_.SetStop(*update->resumed_with);
   }

@@ -58,6 +58,7 @@ struct PendingUpdate {
   Policy policy;
   std::shared_ptr<const v1::SessionSpec> shown_spec;
   std::optional<core::StopRules> resumed_with;  // It is set if a request to resume made the update.
+  bool objective_changed = false;
 };
 
 using Pending = std::variant<PendingStep, PendingUpdate>;
@@ -90,7 +91,7 @@ class SessionState {
   size_t footprint() const;
   size_t FootprintAfter(const Pending& pending) const;
 
-  // The session as the API shows it. It is small whatever the dimension, since long bounds are left
+  // The session as the API shows it. It is small whatever the dimension, since long lists are left
   // out.
   void Describe(v1::Session& out) const;
   void DescribeAfter(const Pending& pending, Timestamp time, v1::Session& out) const;
@@ -109,7 +110,8 @@ class SessionState {
   // state has been neither copied nor asked for its point in between.
   absl::StatusOr<PendingStep> PrepareStep(core::Evaluation evaluation,
                                           std::vector<Receipt> receipts) const;
-  absl::StatusOr<PendingUpdate> PrepareUpdate(const Settings& settings) const;
+  absl::StatusOr<PendingUpdate> PrepareUpdate(const Settings& settings,
+                                              bool objective_changed = false) const;
   // This one is for a run that is already under its new settings.
   absl::StatusOr<PendingUpdate> PrepareUpdate(core::Run run, const Policy& policy) const;
   void Reserve(Pending& pending);

@@ -8,6 +8,7 @@ namespace gradus::session {
 namespace {
 
 constexpr uint32_t kMostWorkers = 1000;
+constexpr size_t kLongestFingerprint = 128;
 
 absl::Status CheckDuration(std::string_view name, std::chrono::microseconds length) {
   constexpr std::chrono::days kCentury{100 * 365};
@@ -44,7 +45,7 @@ void WritePolicy(const Policy& policy, v1::SessionSpec& out) {
   format::ToMessage(in_force, out);
 }
 
-v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& policy) {
+v1::SessionSpec ToProtoWithoutVectors(const core::Spec& spec, const Policy& policy) {
   v1::SessionSpec out;
   format::ToProto(spec, out);
   WritePolicy(policy, out);
@@ -53,6 +54,10 @@ v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& polic
 
 absl::Status CheckPolicy(const Policy& policy, const core::Spec& spec) {
   if (policy.ttl) GRADUS_RETURN_IF_ERROR(CheckDuration("ttl", *policy.ttl));
+  if (policy.fingerprint.size() > kLongestFingerprint) {
+    return core::Error(core::kBadSetting, "fingerprint has {} bytes; the most is {}",
+                       policy.fingerprint.size(), kLongestFingerprint);
+  }
   if (!policy.workers) return absl::OkStatus();
   const Workers& workers = *policy.workers;
   GRADUS_RETURN_IF_ERROR(CheckCount("workers.count", workers.count, kMostWorkers));

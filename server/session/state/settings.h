@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <optional>
+#include <string>
 #include <variant>
 
 #include "gradus/core/base/error.h"
@@ -44,6 +45,7 @@ struct Policy {
   bool ephemeral = false;
   std::optional<std::chrono::microseconds> ttl;
   std::optional<Workers> workers;
+  std::string fingerprint;
 
   bool has_rounds() const { return workers && std::holds_alternative<Rounds>(workers->mode); }
   // Gives null unless the session has asynchronous workers.
@@ -52,7 +54,7 @@ struct Policy {
   }
 
   bool operator==(const Policy&) const = default;
-  GRADUS_FIELDS(ephemeral, ttl, workers)
+  GRADUS_FIELDS(ephemeral, ttl, workers, fingerprint)
 };
 
 struct Settings {
@@ -64,8 +66,9 @@ struct Settings {
 
 // Adds the policy, with its defaults, to `out`.
 void WritePolicy(const Policy& policy, v1::SessionSpec& out);
-// Writes every setting but the bounds, with the defaults of the policy. The spec must be resolved.
-v1::SessionSpec ToProtoWithoutBounds(const core::Spec& spec, const Policy& policy);
+// Writes every setting but the bounds and the scales, with the defaults of the policy. The spec
+// must be resolved.
+v1::SessionSpec ToProtoWithoutVectors(const core::Spec& spec, const Policy& policy);
 
 // Refuses a policy that a session with this resolved spec cannot have.
 absl::Status CheckPolicy(const Policy& policy, const core::Spec& spec);
