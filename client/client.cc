@@ -28,8 +28,8 @@ void SendChunks(grpc::ClientWriter<Request>& call, std::string_view bytes, v1::D
   }
 }
 
-// Sends a request on a stream: first all but its vectors, then its bounds, then what `send_more`
-// sends, and last the word that it is whole.
+// Sends a request on a stream: first all but its vectors, then its bounds and scales, then what
+// `send_more` sends, and last the word that it is whole.
 template <class Request, class Response>
 absl::StatusOr<v1::Session> Upload(
     internal::Connection& connection,
@@ -37,17 +37,15 @@ absl::StatusOr<v1::Session> Upload(
     Request first,
     const std::function<void(grpc::ClientWriter<std::type_identity_t<Request>>&)>& send_more =
         nullptr) {
-  v1::Bounds bounds;
-  bounds.Swap(first.mutable_spec()->mutable_bounds());
-  const auto send_bound = [&](auto& call, bool is_set, const v1::Vector& side,
-                              v1::Vector* (v1::Bounds::*field)()) {
-    const auto place = [field](Request& message) {
-      return (message.mutable_spec()->mutable_bounds()->*field)();
-    };
-    SendChunks(call, internal::BytesOf(side.values()), v1::DATA_TYPE_FLOAT64, place);
-    SendChunks(call, side.raw(), side.raw_type(), place);
-    if (!is_set || !side.values().empty() || !side.raw().empty()) return;
-    // A side that is set and empty removes that bound.
+  v1::SessionSpec vectors;
+  vectors.mutable_bounds()->Swap(first.mutable_spec()->mutable_bounds());
+  vectors.set_allocated_scales(first.mutable_spec()->release_scales());
+  const auto send = [](auto& call, bool is_set, const v1::Vector& vector, const auto& field) {
+    const auto place = [&](Request& message) { return field(*message.mutable_spec()); };
+    SendChunks(call, internal::BytesOf(vector.values()), v1::DATA_TYPE_FLOAT64, place);
+    SendChunks(call, vector.raw(), vector.raw_type(), place);
+    if (!is_set || !vector.values().empty() || !vector.raw().empty()) return;
+    // A vector that is set and empty removes that setting.
     Request empty;
     place(empty);
     call.Write(empty);
@@ -61,8 +59,12 @@ absl::StatusOr<v1::Session> Upload(
       connection.Call(first.session_id(), [&](grpc::ClientContext& context) {
         const auto call = (connection.stub().*method)(&context, &response);
         call->Write(first);
-        send_bound(*call, bounds.has_lower(), bounds.lower(), &v1::Bounds::mutable_lower);
-        send_bound(*call, bounds.has_upper(), bounds.upper(), &v1::Bounds::mutable_upper);
+        send(*call, vectors.bounds().has_lower(), vectors.bounds().lower(),
+             [](v1::SessionSpec& spec) { return spec.mutable_bounds()->mutable_lower(); });
+        send(*call, vectors.bounds().has_upper(), vectors.bounds().upper(),
+             [](v1::SessionSpec& spec) { return spec.mutable_bounds()->mutable_upper(); });
+        send(*call, vectors.has_scales(), vectors.scales(),
+             [](v1::SessionSpec& spec) { return spec.mutable_scales(); });
         if (send_more) send_more(*call);
         call->WriteLast(last, {});
         return call->Finish();

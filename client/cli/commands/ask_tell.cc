@@ -1,5 +1,7 @@
 // The commands that take a step in two halves, for batch jobs, and that read the answer.
 
+#include <unistd.h>
+
 #include "gradus/client/cli/commands/command.h"
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
@@ -32,15 +34,20 @@ Action Ask(CLI::App& command) {
     if (!arguments->step_path.empty()) {
       GRADUS_RETURN_IF_ERROR(WriteFile(arguments->step_path, fmt::format("{}\n", session.step())));
     }
+    // A simulator reads bare numbers, so the names are only for a terminal and for JSON.
+    NamedPoint point{.values = session.point()};
+    if (context.json || (arguments->path == "-" && isatty(STDOUT_FILENO) != 0)) {
+      GRADUS_ASSIGN_OR_RETURN(point, WithNames(context, session, point.values, arguments->rows));
+    }
     if (!context.json) {
       fmt::print(stderr, "step {} wants the {}\n", session.step(),
                  InWords(v1::Want_Name(session.want()), "WANT_"));
-      return WriteFile(arguments->path, FormatVector(session.point()));
+      return WriteFile(arguments->path, point.ToText());
     }
     google::protobuf::Struct query;
     (*query.mutable_fields())["step"].set_number_value(static_cast<double>(session.step()));
     (*query.mutable_fields())["want"].set_string_value(v1::Want_Name(session.want()));
-    (*query.mutable_fields())["point"] = JsonValue(session.point());
+    point.AddTo(query, "point");
     return WriteFile(arguments->path, JsonText(query) + "\n");
   };
 }

@@ -22,7 +22,7 @@ struct Context {
   ClientOptions options;
   Client client;
   bool json = false;
-  std::vector<std::string> after_dashes;  // The words after "--", which are `run`'s command.
+  std::vector<std::string> after_dashes;  // The words after "--", which are the command to run.
 };
 
 // Each subcommand has a function that declares its arguments on `command` and returns what to do
@@ -40,6 +40,8 @@ Action Export(CLI::App& command);
 Action Import(CLI::App& command);
 // run.cc
 Action Run(CLI::App& command);
+// check.cc
+Action Check(CLI::App& command);
 // ask_tell.cc
 Action Ask(CLI::App& command);
 Action Tell(CLI::App& command);

@@ -8,6 +8,14 @@
 #include "gradus/client/cli/output/print.h"
 
 namespace gradus::cli {
+namespace {
+
+void AddObjectiveChanged(CLI::App& command, bool& changed) {
+  command.add_flag("--objective-changed", changed,
+                   "Forget the values, keep the curvature, and evaluate again at the solution");
+}
+
+}  // namespace
 
 Action Create(CLI::App& command) {
   const auto options = std::make_shared<CreateOptions>();
@@ -62,14 +70,17 @@ Action Set(CLI::App& command) {
   const auto settings = std::make_shared<SettingOptions>();
   AddId(command, *id);
   settings->Declare(command, /*can_unset=*/true);
+  const auto objective_changed = std::make_shared<bool>();
+  AddObjectiveChanged(command, *objective_changed);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const v1::Session before, context.client.Get(*id));
     v1::UpdateSessionRequest request;
     request.set_session_id(*id);
     request.set_session_uid(before.uid());
+    request.set_objective_changed(*objective_changed);
     GRADUS_ASSIGN_OR_RETURN(*request.mutable_update_mask(),
                             settings->Fill(MethodName(before.spec()), *request.mutable_spec()));
-    if (request.update_mask().paths().empty()) {
+    if (request.update_mask().paths().empty() && !*objective_changed) {
       return core::Error(core::kBadRequest,
                          "nothing to change; `gradus set --help` lists the settings");
     }
@@ -96,9 +107,12 @@ Action Fork(CLI::App& command) {
   command.add_option("new-id,--new-id", *request->mutable_new_session_id(), "A name for the copy")
       ->required();
   settings->Declare(command, /*can_unset=*/true);
+  const auto objective_changed = std::make_shared<bool>();
+  AddObjectiveChanged(command, *objective_changed);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const v1::Session parent, context.client.Get(request->session_id()));
     request->set_session_uid(parent.uid());
+    request->set_objective_changed(*objective_changed);
     GRADUS_ASSIGN_OR_RETURN(*request->mutable_update_mask(),
                             settings->Fill(MethodName(parent.spec()), *request->mutable_spec()));
     GRADUS_ASSIGN_OR_RETURN(const v1::Session copy, context.client.Fork(*request));

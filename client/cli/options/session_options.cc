@@ -1,11 +1,15 @@
 #include "gradus/client/cli/options/session_options.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
+#include "gradus/client/cli/formats/csv.h"
+#include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
 #include "gradus/client/cli/formats/vector_file.h"
 #include "gradus/client/cli/options/settings.h"
@@ -34,6 +38,7 @@ std::string HelpFor(const Setting& setting) {
       {"quorum", "How many of them are enough once a round has timed out"},
       {"round_timeout", "How long a round waits for them all"},
       {"max_staleness", "Workers do not wait, and may be this many steps behind"},
+      {"fingerprint", "Any text that identifies the objective"},
       {"row_size", "Make the parameters a table with rows of this length"}};
   const auto found = help.find(setting.keyword);
   return found != help.end() ? found->second : "Set " + setting.path + "; see session.proto";
@@ -52,16 +57,6 @@ std::string TypeNameFor(const FieldDescriptor& field) {
     default:
       return "INT";
   }
-}
-
-absl::Status ReadBound(const std::string& number_or_path, v1::Vector& side) {
-  if (const std::optional<double> number = ParseNumber(number_or_path)) {
-    side.add_values(*number);
-    return absl::OkStatus();
-  }
-  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd values, ReadVector(number_or_path));
-  side.mutable_values()->Assign(values.data(), values.data() + values.size());
-  return absl::OkStatus();
 }
 
 // Removes leading zeros, and refuses anything but a sign and decimal digits.
@@ -92,6 +87,32 @@ void ReadIntegersInBaseTen(CLI::App& app) {
 void AddId(CLI::App& command, std::string& id) {
   command.add_option("id,--id", id, "The session; write one that begins with a dash as --id=-name")
       ->required();
+}
+
+absl::StatusOr<Eigen::VectorXd> ReadPerParameter(const std::string& number_or_path) {
+  const std::optional<double> number = ParseNumber(number_or_path);
+  if (!number) return ReadVector(number_or_path);
+  return Eigen::VectorXd(Eigen::VectorXd::Constant(1, *number));
+}
+
+absl::StatusOr<std::vector<std::string>> ReadNames(const std::string& list_or_path) {
+  std::error_code ignored;
+  std::string text = list_or_path;
+  if (text == "-" || std::filesystem::exists(text, ignored)) {
+    GRADUS_ASSIGN_OR_RETURN(text, ReadFile(list_or_path));
+  }
+  GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> lines, SplitLines(text));
+  GRADUS_ASSIGN_OR_RETURN(const auto records, SplitRecords(absl::StrJoin(lines, "\n")));
+  char separator = ',';
+  for (const char other : {';', '\t'}) {
+    if (SplitsMostRecords(records, other)) separator = other;
+  }
+  std::vector<std::string> names;
+  for (const CsvRow& row : SplitCells(records, separator))
+    names.insert(names.end(), row.cells.begin(), row.cells.end());
+  if (!names.empty()) return names;
+  return core::Error(core::kBadRequest, "--names is {}, which has no name",
+                     core::Quote(list_or_path));
 }
 
 void AddRows(CLI::App& command, std::optional<Rows>& rows) {
@@ -135,6 +156,11 @@ void SettingOptions::Declare(CLI::App& command, bool can_unset) {
   command.add_option("--lower", lower_,
                      "The lower bound: a number, or a file with one for each parameter");
   command.add_option("--upper", upper_, "The upper bound, likewise");
+  command.add_option("--scales", scales_, "The typical size of the parameters, likewise");
+  command.add_option("--names", names_, "The parameters' names: a,b,c or a file with one a line");
+  command.add_option("--initial-step", initial_step_, "The length of a search's first trial")
+      ->type_name("FLOAT");
+  command.add_flag("--gradients-only", gradients_only_, "Make lbfgs go by the gradients alone");
   if (can_unset) {
     command
         .add_option("--unset", unset_,
@@ -145,7 +171,10 @@ void SettingOptions::Declare(CLI::App& command, bool can_unset) {
 
 absl::StatusOr<google::protobuf::FieldMask> SettingOptions::Fill(const std::string& method,
                                                                  v1::SessionSpec& spec) const {
-  GRADUS_ASSIGN_OR_RETURN(std::vector<std::string> paths, Assign(spec, method, assignments_));
+  std::vector<std::string> assignments = assignments_;
+  if (initial_step_) assignments.push_back("initial_step=" + *initial_step_);
+  if (gradients_only_) assignments.emplace_back("gradients_only=true");
+  GRADUS_ASSIGN_OR_RETURN(std::vector<std::string> paths, Assign(spec, method, assignments));
   for (const Setting& setting : ScalarSettings()) {
     const auto given = scalars_.find(setting.path);
     if (given == scalars_.end()) continue;
@@ -155,13 +184,23 @@ absl::StatusOr<google::protobuf::FieldMask> SettingOptions::Fill(const std::stri
     GRADUS_RETURN_IF_ERROR(SetScalar(spec, setting.path, given->second, FlagFor(setting)));
     paths.push_back(setting.path);
   }
-  if (lower_) {
-    GRADUS_RETURN_IF_ERROR(ReadBound(*lower_, *spec.mutable_bounds()->mutable_lower()));
-    paths.emplace_back("bounds.lower");
-  }
-  if (upper_) {
-    GRADUS_RETURN_IF_ERROR(ReadBound(*upper_, *spec.mutable_bounds()->mutable_upper()));
-    paths.emplace_back("bounds.upper");
+  const auto read = [&](const std::optional<std::string>& given, const char* path,
+                        const auto& place) -> absl::Status {
+    if (!given) return absl::OkStatus();
+    GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd values, ReadPerParameter(*given));
+    place()->mutable_values()->Assign(values.data(), values.data() + values.size());
+    paths.emplace_back(path);
+    return absl::OkStatus();
+  };
+  GRADUS_RETURN_IF_ERROR(
+      read(lower_, "bounds.lower", [&] { return spec.mutable_bounds()->mutable_lower(); }));
+  GRADUS_RETURN_IF_ERROR(
+      read(upper_, "bounds.upper", [&] { return spec.mutable_bounds()->mutable_upper(); }));
+  GRADUS_RETURN_IF_ERROR(read(scales_, "scales", [&] { return spec.mutable_scales(); }));
+  if (names_) {
+    GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadNames(*names_));
+    spec.mutable_names()->Assign(names.begin(), names.end());
+    paths.emplace_back("names");
   }
   for (const std::string& name : unset_) {
     GRADUS_ASSIGN_OR_RETURN(paths.emplace_back(), ResolvePath(method, name));

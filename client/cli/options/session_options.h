@@ -17,6 +17,13 @@ void ReadIntegersInBaseTen(CLI::App& app);
 // Declares the session's id as the first argument.
 void AddId(CLI::App& command, std::string& id);
 
+// Reads a setting that is one number for all parameters, or a file with one for each.
+absl::StatusOr<Eigen::VectorXd> ReadPerParameter(const std::string& number_or_path);
+
+// Reads names with commas between them, or the file of that name, which may also have one on each
+// line.
+absl::StatusOr<std::vector<std::string>> ReadNames(const std::string& list_or_path);
+
 // Declares --rows, for a session whose parameters are a table.
 void AddRows(CLI::App& command, std::optional<Rows>& rows);
 
@@ -30,7 +37,7 @@ struct WorkerOptions {
   absl::Status Join(Session& session) const;
 };
 
-// The options for a session's settings: --set, the bounds, and a flag for each of ScalarSettings().
+// The options for a session's settings: --set, the lists, and a flag for each of ScalarSettings().
 class SettingOptions {
  public:
   // With `can_unset`, settings can also be returned to their defaults.
@@ -46,6 +53,10 @@ class SettingOptions {
   std::map<std::string, std::string> scalars_;  // The text of each flag that was given, by path.
   std::optional<std::string> lower_;
   std::optional<std::string> upper_;
+  std::optional<std::string> scales_;
+  std::optional<std::string> names_;
+  std::optional<std::string> initial_step_;
+  bool gradients_only_ = false;
 };
 
 // The options that start a session.

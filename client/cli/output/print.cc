@@ -44,6 +44,8 @@ void AddOtherSettings(v1::SessionSpec spec, Table& rows) {
   spec.clear_data_type();
   spec.clear_stop();
   spec.clear_bounds();
+  spec.clear_scales();
+  spec.clear_names();
   spec.clear_ephemeral();
   spec.clear_ttl();
   for (const auto* field : FieldsThatAreSet(spec)) {
@@ -127,11 +129,14 @@ void PrintSession(const Context& context, const v1::Session& session) {
                                  InWords(v1::DataType_Name(spec.data_type()), "DATA_TYPE_"))});
   rows.push_back({"stop rules", spec.stop().ByteSizeLong() == 0 ? "defaults" : ""});
   AddIndentedFields(spec.stop(), rows);
-  for (const auto& [name, side] : {std::pair("lower bound", spec.bounds().lower()),
-                                   std::pair("upper bound", spec.bounds().upper())}) {
+  for (const auto& [name, side] :
+       {std::pair("lower bound", spec.bounds().lower()),
+        std::pair("upper bound", spec.bounds().upper()), std::pair("scales", spec.scales())}) {
     if (!side.values().empty())
       rows.push_back({name, fmt::format("{}", fmt::join(side.values(), " "))});
   }
+  if (!spec.names().empty())
+    rows.push_back({"names", fmt::to_string(fmt::join(spec.names(), ", "))});
   AddOtherSettings(spec, rows);
   rows.push_back(
       {"kept", (spec.ephemeral() ? "in memory only" : "on disk") +
@@ -163,12 +168,42 @@ void PrintModes(const std::vector<v1::Mode>& modes) {
   PrintTable(rows);
 }
 
+std::string NamedPoint::ToText() const {
+  if (names.empty()) return FormatVector(values);
+  std::string text;
+  for (Eigen::Index i = 0; i < values.size(); ++i)
+    text += fmt::format("{:<24} # {}\n", values[i], names[i]);
+  return text;
+}
+
+void NamedPoint::AddTo(google::protobuf::Struct& object, const std::string& key) const {
+  (*object.mutable_fields())[key] = JsonValue(values);
+  for (const std::string& name : names)
+    (*object.mutable_fields())["names"].mutable_list_value()->add_values()->set_string_value(name);
+}
+
+absl::StatusOr<NamedPoint> WithNames(const Context& context, const Session& session,
+                                     Eigen::VectorXd values, const std::optional<Rows>& rows) {
+  GRADUS_ASSIGN_OR_RETURN(const v1::Session described,
+                          context.client.Get(session.id(), session.uid()));
+  const auto& all = described.spec().names();
+  NamedPoint point{.values = std::move(values)};
+  if (all.empty()) return point;
+  const auto length = static_cast<size_t>(rows ? session.row_size() : session.dimension());
+  for (const uint64_t row : rows.value_or(Rows{0})) {
+    const auto first = all.begin() + static_cast<int>(row * length);
+    point.names.insert(point.names.end(), first, first + static_cast<int>(length));
+  }
+  return point;
+}
+
 absl::Status PrintSolution(const Context& context, const Session& session, const std::string& path,
                            const std::optional<Rows>& rows) {
   GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd solution, session.Solution(rows));
-  if (!context.json) return WriteFile(path, FormatVector(solution));
+  GRADUS_ASSIGN_OR_RETURN(const NamedPoint point, WithNames(context, session, solution, rows));
+  if (!context.json) return WriteFile(path, point.ToText());
   google::protobuf::Struct result;
-  (*result.mutable_fields())["solution"] = JsonValue(solution);
+  point.AddTo(result, "solution");
   (*result.mutable_fields())["progress"] = JsonValue(session.progress());
   return WriteFile(path, JsonText(result) + "\n");
 }

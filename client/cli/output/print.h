@@ -24,6 +24,21 @@ google::protobuf::Value JsonValue(const Eigen::VectorXd& numbers);
 
 void PrintSession(const Context& context, const v1::Session& session);
 void PrintModes(const std::vector<v1::Mode>& modes);
+
+// A point of a session, with the names of its parameters if it has any.
+struct NamedPoint {
+  Eigen::VectorXd values;
+  std::vector<std::string> names;
+
+  // Writes one number a line, each with its name in a comment, so that it can still be read back.
+  std::string ToText() const;
+  // Adds the values as `key`, and any names as "names".
+  void AddTo(google::protobuf::Struct& object, const std::string& key) const;
+};
+
+absl::StatusOr<NamedPoint> WithNames(const Context& context, const Session& session,
+                                     Eigen::VectorXd values, const std::optional<Rows>& rows);
+
 absl::Status PrintSolution(const Context& context, const Session& session, const std::string& path,
                            const std::optional<Rows>& rows = {});
 

@@ -70,8 +70,8 @@ def test_methods_shows_what_each_can_do(server):
     lines = [" ".join(line.split()) for line in server.cli("methods").stdout.splitlines()]
     below = {line.split(" ")[0]: lines[index + 1] for index, line in enumerate(lines[:-1])}
     assert below["adam"] == "takes bounds, takes schedule, takes rows, element wise"
-    assert below["lbfgs"] == "takes bounds, needs values, adapts rate"
-    assert below["cg_linear"] == "adapts rate, needs products"
+    assert below["lbfgs"] == "takes bounds, needs values, adapts rate, takes scales"
+    assert below["cg_linear"] == "adapts rate, needs products, takes scales"
 
 
 def test_each_scalar_keyword_of_python_is_a_flag(server):

@@ -129,3 +129,27 @@ def test_cpp_library_carries_on_when_a_proxy_closes_an_idle_connection(server, n
         )
         assert proxy.cuts >= 1
     assert (done.returncode, done.stdout) == (8, "1\n")
+
+
+@pytest.mark.parametrize(
+    "typed", ["along, across", '"along"\r\n\r\n"across"\r\n', "\ufeffalong;across\n"]
+)
+def test_names_are_shown_with_the_solution_which_still_reads_as_numbers(
+    run, server, name, tmp_path, typed
+):
+    (tmp_path / "names").write_text(typed)
+    printed = run(
+        VALLEY, "--names", tmp_path / "names", "--scales", 2, "--initial-step", 0.1
+    ).stdout
+    assert [line.split("# ")[1] for line in printed.splitlines()] == ["along", "across"]
+    assert server.json("solution", name)["names"] == ["along", "across"]
+    again = run(VALLEY, session=f"{name}-again", point=printed)
+    assert numbers(again) == pytest.approx([1, 1], abs=1e-5)
+
+
+def test_changed_command_is_minimised_from_the_old_solution(run, server, name):
+    run(VALLEY, "--gradients-only")
+    server.cli("set", name, "--objective-changed")
+    bowl = """awk '{ g = g " " sprintf("%.17g", $1 - 3) } END { print 0, g }'"""
+    assert numbers(run(bowl, "--gradients-only")) == pytest.approx([3, 3], abs=1e-5)
+    server.cli("check", name, "--", "sh", "-c", VALLEY)

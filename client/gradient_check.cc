@@ -1,0 +1,107 @@
+// By Simpson's rule, with the gradient at both sides of x,
+//
+//   gᵢ(x) = (f(x + h) − f(x − h)) / 2h − (gᵢ(x + h) − 2gᵢ(x) + gᵢ(x − h)) / 6 + O(h⁴)
+//
+// so h can be long enough to stand clear of noise. A wrong gradient disagrees at every h, and so an
+// entry is judged by the h that suits it best.
+
+#include "gradus/client/gradient_check.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace gradus {
+namespace {
+
+// The values of h, as shares of the parameter's size: for a usual objective, for a noisy one, and
+// for one that bends sharply.
+constexpr double kLongestStep = 1e-2;
+constexpr std::array kDifferenceSteps{1e-4, kLongestStep, 1e-6};
+
+// The share of a value that may be rounding error.
+constexpr double kValueRounding = 1e-15;
+
+bool IsDefined(const ValueAndGradient& at) {
+  return std::isfinite(at.value) &&
+         std::ranges::all_of(at.gradient, [](double entry) { return std::isfinite(entry); });
+}
+
+absl::Status CheckOptions(const GradientCheckOptions& options, size_t dimension) {
+  if (options.scales.size() > 1 && options.scales.size() != dimension) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("scales has ", options.scales.size(), " values; it needs 1, or ", dimension));
+  }
+  if (!std::ranges::all_of(options.scales, [](double s) { return s > 0 && std::isfinite(s); }))
+    return absl::InvalidArgumentError("every scale must be finite and above 0");
+  if (std::ranges::any_of(options.entries, [&](size_t index) { return index >= dimension; }))
+    return absl::InvalidArgumentError(absl::StrCat("entries must be from 0 to ", dimension - 1));
+  return options.tolerance > 0 ? absl::OkStatus()
+                               : absl::InvalidArgumentError("tolerance must be above 0");
+}
+
+CheckedEntry Compare(size_t i, double h, const ValueAndGradient& below, const ValueAndGradient& at,
+                     const ValueAndGradient& above, double tolerance) {
+  const double g = at.gradient[i];
+  if (!IsDefined(below) || !IsDefined(above)) return {i, g};
+  const double bend = above.gradient[i] - 2 * g + below.gradient[i];
+  const double difference = (above.value - below.value) / (2 * h) - bend / 6;
+  // An entry that is zero has no size of its own, so its neighbours' and the rounding stand in.
+  const double size =
+      std::max({std::abs(g), std::abs(difference), std::abs(above.gradient[i]),
+                std::abs(below.gradient[i]), kValueRounding * std::abs(at.value) / h / tolerance});
+  return {i, g, difference, g == difference ? 0 : std::abs(g - difference) / size};
+}
+
+}  // namespace
+
+absl::StatusOr<GradientCheck> CheckGradient(const Objective& objective,
+                                            std::span<const double> point,
+                                            const GradientCheckOptions& options) {
+  if (absl::Status status = CheckOptions(options, point.size()); !status.ok()) return status;
+  GradientCheck check;
+  std::vector<double> x(point.begin(), point.end());
+  const auto evaluate = [&]() -> absl::StatusOr<ValueAndGradient> {
+    ++check.evaluations;
+    absl::StatusOr<ValueAndGradient> found = objective(x);
+    if (!found.ok() || std::isnan(found->value) || found->gradient.size() == x.size()) return found;
+    return absl::InvalidArgumentError(absl::StrCat("the gradient has ", found->gradient.size(),
+                                                   " values; the point has ", x.size()));
+  };
+  const absl::StatusOr<ValueAndGradient> at = evaluate();
+  if (!at.ok()) return at.status();
+  if (!IsDefined(*at)) return absl::InvalidArgumentError("the objective is undefined at the point");
+
+  std::vector<size_t> indices = options.entries;
+  if (indices.empty()) {
+    indices.resize(x.size());
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  for (const size_t i : indices) {
+    const double scale = options.scales.empty() ? 0 : options.scales[i % options.scales.size()];
+    const double size = scale > 0 ? scale : point[i] != 0 ? std::abs(point[i]) : 1;
+    CheckedEntry& best = check.entries.emplace_back(CheckedEntry{i, at->gradient[i]});
+    for (const double share : kDifferenceSteps) {
+      x[i] = point[i] + share * size;
+      const double h = x[i] - point[i];
+      const absl::StatusOr<ValueAndGradient> above = evaluate();
+      if (!above.ok()) return above.status();
+      x[i] = point[i] - h;
+      const absl::StatusOr<ValueAndGradient> below = evaluate();
+      if (!below.ok()) return below.status();
+      // A short step may have been lost in the rounding of the values.
+      if (above->value == below->value && share < kLongestStep) continue;
+      const CheckedEntry entry = Compare(i, h, *below, *at, *above, options.tolerance);
+      if (entry.error < best.error) best = entry;
+      if (best.error <= options.tolerance) break;
+    }
+    x[i] = point[i];
+  }
+  std::ranges::stable_sort(check.entries, std::greater(), &CheckedEntry::error);
+  check.ok = check.entries.empty() || check.entries.front().error <= options.tolerance;
+  return check;
+}
+
+}  // namespace gradus
