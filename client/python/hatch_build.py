@@ -23,6 +23,7 @@ class Metadata(MetadataHookInterface):
             f"grpcio>={importlib.metadata.version('grpcio-tools')}",
             f"protobuf>={importlib.metadata.version('protobuf')}",
             "numpy>=1.24",
+            "scipy>=1.10",
         ]
 
 

@@ -101,7 +101,7 @@ def test_bad_contribution_is_refused_to_its_sender_alone(stub, name, gradient, f
 
 
 def test_one_failure_fails_the_trial_for_all(client, name, pool):
-    first = client.create([0], "lbfgs", session_id=name, workers=2, worker=0)
+    first = client.create([0], "lbfgs", session_id=name, workers=2, worker=0, initial_step=1)
     second = client.open(name, worker=1)
     list(pool.map(lambda worker: worker.tell([1], 0), (first, second)))
     waiting = pool.submit(first.tell, [0], -5)

@@ -28,6 +28,7 @@ def test_capabilities_say_what_the_server_does(client, method):
         return client.create([1, 1], method, ephemeral=True, ttl=60, **settings)
 
     assert accepts(lambda: create(lower=0)) == info.takes_bounds
+    assert accepts(lambda: create(scales=2)) == info.takes_scales
     assert accepts(lambda: create(schedule={"warmup_steps": 2})) == info.takes_schedule
     assert accepts(lambda: create(row_size=1)) == info.takes_rows
     assert accepts(lambda: create(max_norm=1)) == info.element_wise
@@ -78,7 +79,7 @@ def test_package_goes_by_the_servers_word_and_not_by_the_name(client, edit_info)
             "learning rate" in [a.get_ylabel() for a in plot.convergence(session).axes]
         ) == drawn
     assert gradus.minimize(rosenbrock, [-1.2, 1], hessp=np.multiply, client=client).success
-    with pytest.raises(gradus.InvalidArgument, match="cannot honour hessp"):
+    with pytest.warns(RuntimeWarning, match="hessp"):
         gradus.minimize(rosenbrock, [-1.2, 1], "cg_linear", hessp=np.multiply, client=client)
 
 

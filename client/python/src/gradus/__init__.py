@@ -1,10 +1,11 @@
 """Client for Gradus, an optimiser as a service.
 
 `minimize` is the quickest way in. `Client` and `Session` give ask and tell, and `gradus.torch` has
-an optimiser for PyTorch.
+an optimiser for PyTorch, as `gradus.ase` has for ASE.
 """
 
 import importlib.metadata
+from typing import TYPE_CHECKING, Any
 
 from gradus._client import Client
 from gradus._errors import (
@@ -21,9 +22,12 @@ from gradus._errors import (
     Unauthenticated,
     Unavailable,
 )
-from gradus._minimize import Result, minimize
+from gradus._gradient_check import GradientCheck, check_gradient
 from gradus._progress import Progress
 from gradus._session import Session
+
+if TYPE_CHECKING:
+    from gradus._minimize import Result, minimize
 
 __version__ = importlib.metadata.version("gradus-client")
 
@@ -33,6 +37,7 @@ __all__ = [
     "Client",
     "DataLoss",
     "FailedPrecondition",
+    "GradientCheck",
     "GradusError",
     "InvalidArgument",
     "NoQuorum",
@@ -44,5 +49,13 @@ __all__ = [
     "Session",
     "Unauthenticated",
     "Unavailable",
+    "check_gradient",
     "minimize",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # These two bring in SciPy, which takes longer to import than all the rest.
+    if name in ("Result", "minimize"):
+        return getattr(importlib.import_module("gradus._minimize"), name)
+    raise AttributeError(f"module 'gradus' has no attribute {name!r}")

@@ -105,10 +105,10 @@ class Client:
         `worker` is this client's rank.
 
         `settings` are the method's hyperparameters and those that docs/clients.md lists: stop rules,
-        bounds, ttl, schedule, clipping, groups, rows and workers.
+        bounds, scales, names, ttl, schedule, clipping, groups, rows and workers.
         """
         start = _chunks.as_real(x0, "x0")
-        spec, bounds, _ = _spec.build(method, settings, start.shape)
+        spec, vectors, _ = _spec.build(_spec.own_name(method), settings, start.shape)
         if wire_dtype is not None:
             _chunks.wire_type(wire_dtype)  # A type that is refused must leave no session behind.
         spec.data_type = _chunks.wire_type(f"f{max(start.itemsize, 4)}" if dtype is None else dtype)
@@ -120,7 +120,7 @@ class Client:
             resume=resume,
             request_id=uuid.uuid4().hex,
         )
-        made = _uploads.send(self._connection, "CreateSession", request, bounds, start)
+        made = _uploads.send(self._connection, "CreateSession", request, vectors, start)
         return Session(self._connection, made, start.shape, worker, wire_dtype)
 
     def open(

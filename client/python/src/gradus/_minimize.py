@@ -1,203 +1,369 @@
 """A whole minimisation in one call, in SciPy's manner."""
 
+import collections
+import concurrent.futures
 import contextlib
+import dataclasses
 import inspect
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 
-from gradus import _session, _spec
+from gradus import _scipy_options, _session, _spec
 from gradus._chunks import Array, as_real
 from gradus._client import Client
+from gradus._differences import FiniteDifferences
 from gradus._errors import InvalidArgument
+from gradus._objective import Evaluation, Objective
 from gradus._progress import ProgressLine
 from gradus._session import Session
 
-_SCIPY_NAMES = {
-    "tol": "gradient_tolerance",
-    "gtol": "gradient_tolerance",
-    "ftol": "value_tolerance",
-    "maxfun": "max_steps",
-    "maxcor": "memory",
-}
-_STATUS = {"converged": 0, "step_limit": 1, "stalled": 2, "running": 99}
+# SciPy's status codes.
+_SUCCESS, _LIMIT, _FAILURE, _CALLBACK = 0, 1, 2, 99
+_STATUS = {"converged": _SUCCESS, "step_limit": _LIMIT, "stalled": _FAILURE}
+# Programs that were written for L-BFGS-B look for these messages.
+_ITERATION_LIMIT = "STOP: TOTAL NO. OF ITERATIONS REACHED LIMIT"
+_EVALUATION_LIMIT = "STOP: TOTAL NO. OF F,G EVALUATIONS EXCEEDS LIMIT"
+_ALL_FIXED = "All independent variables were fixed by bounds."
+
+# On the server, element-wise rules have no stop rule by default. Here they stop at the smaller of a
+# tolerance and a share of the first max|g|, so that an objective in small units does not count as
+# converged at its start.
+_RULE_TOLERANCE, _RULE_SHARE_OF_FIRST, _RULE_STEPS = 1e-6, 1e-3, 100_000
+
+# Two evaluations at one point are of the same objective if they agree to this share.
+_SAME = {np.dtype("f8"): 1e-9, np.dtype("f4"): 1e-5}
+
+# `hess_inv` is made from this many moves, as L-BFGS-B's is by default.
+_PAIRS = 10
 
 
-class Result(dict[str, Any]):
-    """SciPy's fields, as keys and as attributes."""
+class Result(OptimizeResult):  # type: ignore[misc]
+    """SciPy's result, with the fields of L-BFGS-B."""
 
     x: Array
     fun: float
+    jac: Array
+    hess_inv: LbfgsInvHessProduct  # It comes from this call's latest moves.
     success: bool
     status: int
     message: str
     nfev: int  # This counts all the runs of a resumed session.
+    njev: int
     nit: int
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
+    names: list[str]  # It is there only if the parameters have names.
 
 
-def _bound_settings(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """`lower` and `upper` from SciPy's Bounds, one (low, high) for all, or one for each parameter."""
-    if bounds is None:
-        return {}
-    if hasattr(bounds, "lb"):
-        return {"lower": bounds.lb, "upper": bounds.ub}
-    pairs = np.array(bounds, dtype=object)
-    if pairs.shape[-1:] != (2,) or pairs.size not in (2, 2 * np.prod(shape, dtype=int)):
-        raise InvalidArgument("bounds must be a (low, high) pair, or a pair for each parameter")
-    pairs = pairs.reshape((1, 2) if pairs.size == 2 else (*shape, 2))
-    filled = np.where(pairs == np.array(None), [-np.inf, np.inf], pairs).astype(float)
-    return {"lower": filled[..., 0], "upper": filled[..., 1]}
+@dataclasses.dataclass
+class _Run:
+    """A session, and the user's functions that answer its queries."""
 
+    session: Session
+    objective: Objective
+    hessp: Callable[..., Any] | None
+    element_wise: bool
+    pairs: collections.deque[tuple[Array, Array]]
+    latest: Evaluation | None = None
+    lowest: Evaluation | None = None
+    iterate: Evaluation | None = None
 
-def _settings(options: dict[str, Any], *, named: bool, element_wise: bool) -> dict[str, Any]:
-    """The keywords for `Client.create`, from options that may have SciPy's names."""
-    for name in ("hess", "constraints"):
-        if options.pop(name, None):
-            raise InvalidArgument(f"no method here can honour {name}")
-    if "gtol" in options or "gradient_tolerance" in options:
-        options.pop("tol", None)  # As in SciPy, the particular outranks the general.
-    settings: dict[str, Any] = {} if named else {"ttl": _session.UNNAMED_TTL}
-    if element_wise:  # On the server, these rules have no stop rule by default.
-        settings |= {"gradient_tolerance": 1e-6, "max_steps": 100_000}
-    return settings | {_SCIPY_NAMES.get(name, name): value for name, value in options.items()}
+    def evaluate(self, x: Array) -> Evaluation:
+        """It does not call the objective for a point that it still has the evaluation of."""
+        for known in (self.iterate, self.lowest, self.latest):
+            if known is not None and np.array_equal(known.point, x):
+                return known
+        return self._evaluate_anew(x)
 
+    def _evaluate_anew(self, x: Array) -> Evaluation:
+        self.latest = self.objective(x)
+        if self.latest.is_defined and (
+            self.lowest is None or self.latest.value <= self.lowest.value
+        ):
+            self.lowest = self.latest
+        return self.latest
 
-class _Problem:
-    """The user's functions, which answer a session's queries."""
+    def answer(self, known: Evaluation | None = None) -> bool:
+        """Answers the pending query. It gives False if the objective is undefined at the start."""
+        session = self.session
+        if session.want == "product":
+            if self.hessp is None:
+                raise InvalidArgument(
+                    f"{session.method} needs hessp(x, d), the product of the matrix and d"
+                )
+            session.tell(self.hessp(session.solution(), session.ask().copy(), *self.objective.args))
+            return True
+        x, before = session.ask(), session.progress
+        at = known if known and np.array_equal(known.point, x) else self._evaluate_anew(x)
+        if not at.is_defined and before.gradient_norm is None:
+            return False
+        session.tell(at.gradient, at.value)
+        moved = session.progress.iterations > before.iterations or before.gradient_norm is None
+        if moved and not self.element_wise:
+            self._accept(at if at.value == session.progress.value else self.lowest)
+        return True
 
-    def __init__(
-        self,
-        fun: Callable[..., Any],
-        args: tuple[Any, ...],
-        jac: Callable[..., Any] | bool | None,
-        hessp: Callable[..., Any] | None,
-    ) -> None:
-        self._fun, self._args, self._jac, self._hessp = fun, args, jac, hessp
+    def _accept(self, at: Evaluation | None) -> None:
+        if at is not None and self.iterate is not None:
+            s = (at.point - self.iterate.point).ravel().astype(float)
+            y = (at.gradient - self.iterate.gradient).ravel().astype(float)
+            if s @ y > 0:
+                self.pairs.append((s, y))
+        self.iterate = at
 
-    def evaluate(self, x: Array) -> tuple[float, ArrayLike]:
-        answer = self._fun(x.copy(), *self._args)
-        if callable(self._jac):
-            answer = answer, self._jac(x.copy(), *self._args)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
-            raise InvalidArgument(
-                "fun must return (value, gradient); through SciPy, pass jac=True or jac=a function"
+    def notice_change(self, fingerprint: str, box: tuple[Array, Array]) -> Evaluation | None:
+        """Starts again from the solution if the session was of another objective.
+
+        It gives the evaluation that it made to find out, if it made one.
+        """
+        session, seen = self.session, self.session.progress
+        stored = session.describe().spec.fingerprint
+        is_edited = stored not in ("", fingerprint)
+        at, changed = None, False
+        if seen.gradient_norm is not None and (is_edited or not session.running):
+            at = self.evaluate(session.solution())
+            # An element-wise rule moves after each evaluation, unless that one converged.
+            is_comparable = not self.element_wise or seen.state == "converged"
+            changed = not _agrees(at, seen.value, box, session) if is_comparable else is_edited
+        if changed:
+            warnings.warn(
+                f"session {session.id!r} was minimising another objective; it goes on from its "
+                "solution with this one",
+                RuntimeWarning,
+                stacklevel=3,
             )
-        return np.asarray(answer[0], dtype=float).item(), answer[1]
-
-    def answer(self, session: Session) -> None:
-        if session.want != "product":
-            value, gradient = self.evaluate(session.ask())
-            session.tell(gradient, value)
-        elif self._hessp is None:
-            raise InvalidArgument(
-                f"{session.method} needs hessp(x, d), the product of the matrix and d"
-            )
-        else:
-            session.tell(self._hessp(session.solution(), session.ask().copy(), *self._args))
+        if changed or stored != fingerprint:
+            session.update(objective_changed=changed, fingerprint=fingerprint)
+        return at
 
 
-def _call_callback(callback: Callable[..., Any], session: Session) -> None:
-    x = session.solution()
-    if set(inspect.signature(callback).parameters) == {"intermediate_result"}:
-        callback(intermediate_result=Result(x=x, fun=session.progress.value))
-    else:
-        callback(x)
+def _agrees(
+    at: Evaluation, value: float | None, box: tuple[Array, Array], session: Session
+) -> bool:
+    """Whether an evaluation at the solution is the one that the session has."""
+    share = _SAME[at.point.dtype]
+    if value is not None and not abs(at.value - value) <= share * abs(value):
+        return False
+    x = at.point.ravel()
+    norm = np.abs(np.clip(at.gradient.ravel(), x - box[1], x - box[0])).max()
+    # Rounding may differ between machines, and near a minimum it is most of the gradient.
+    return bool(norm <= 2 * (session.progress.gradient_norm or 0))
+
+
+def _as_iteration_callback(callback: Callable[..., Any]) -> Callable[[Session], Any]:
+    try:
+        wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
+    except ValueError:  # Some built-in functions have no signature.
+        wants_result = False
+    if not wants_result:
+        return lambda session: callback(session.solution().copy())
+    return lambda session: callback(
+        intermediate_result=Result(x=session.solution().copy(), fun=session.progress.value)
+    )
+
+
+def _scale_rule_tolerance(session: Session) -> None:
+    first = next(session.history(), None)
+    tolerance = _RULE_SHARE_OF_FIRST * (first and first.gradient_norm or 0)
+    if 0 < tolerance < session.describe().spec.stop.gradient_tolerance:
+        session.update(gradient_tolerance=tolerance)
 
 
 def _step_until_stopped(
-    session: Session,
-    problem: _Problem,
-    callback: Callable[..., Any] | None,
-    maxiter: int | None,
-    line: ProgressLine,
-    scales_tolerance: bool,
-) -> str:
-    """Steps until something ends the run, and says what."""
-    while True:
-        # An objective in small units must not count as converged at its start. So, as in the line
-        # searches, the default tolerance is at most a thousandth of the first max|g|.
-        norm = session.progress.gradient_norm or 0
-        if scales_tolerance and session.progress.steps == 1 and 0 < norm < 1e-3:
-            session.update(gradient_tolerance=1e-3 * norm)
-        if not session.running:
-            return session.progress.stop_reason
+    run: _Run,
+    known: Evaluation | None,
+    after_step: Callable[[], None],
+    after_iteration: list[Callable[[Session], Any]],
+    limit: Callable[[], str | None],
+) -> tuple[int, str]:
+    """Steps until something ends the run, and gives the status and the message."""
+    session = run.session
+    while session.running:
+        if reached := limit():
+            return _LIMIT, reached
         before = session.progress.iterations
-        if maxiter is not None and before >= maxiter:
-            return f"reached the limit of {maxiter} iterations"
-        problem.answer(session)
-        line.show(session.progress)
-        if callback is not None and session.progress.iterations > before:
+        if not run.answer(known):
+            return _FAILURE, "the value or the gradient is NaN or infinite at the start"
+        known = None
+        after_step()
+        for callback in after_iteration if session.progress.iterations > before else ():
             try:
-                _call_callback(callback, session)
+                callback(session)
             except StopIteration:
-                return "the callback raised StopIteration"
+                return _CALLBACK, "`callback` raised `StopIteration`."
+    return _STATUS[session.progress.state], session.progress.stop_reason
+
+
+def _differences(
+    jac: Any,
+    options: _scipy_options.Options,
+    box: tuple[Array, Array],
+    shape: tuple[int, ...],
+    cleanup: contextlib.ExitStack,
+) -> FiniteDifferences:
+    def steps(name: str) -> Array | None:
+        given = getattr(options, name)
+        return None if given is None else _spec.per_parameter(given, name, shape)
+
+    differences = FiniteDifferences(
+        *box,
+        scales=options.per_parameter("scales", 1, shape),
+        central=jac in ("3-point", "cs"),
+        absolute_step=None if isinstance(jac, str) else steps("eps"),
+        relative_step=steps("finite_diff_rel_step"),
+    )
+    if callable(options.pool):
+        differences.map = options.pool
+    elif options.pool not in (None, 1):
+        processes = None if options.pool == -1 else options.pool
+        differences.map = cleanup.enter_context(
+            concurrent.futures.ProcessPoolExecutor(processes)
+        ).map
+    return differences
+
+
+def _result(
+    at: Evaluation, pairs: collections.deque[tuple[Array, Array]], status: int, **fields: Any
+) -> Result:
+    s, y = np.reshape(pairs, (len(pairs), 2, at.point.size)).transpose(1, 0, 2)
+    return Result(
+        x=at.point.copy(),
+        fun=at.value,
+        jac=at.gradient,
+        hess_inv=LbfgsInvHessProduct(s, y),
+        success=status == _SUCCESS,
+        status=status,
+        **fields,
+    )
 
 
 def minimize(
     fun: Callable[..., Any],
     x0: ArrayLike,
-    method: str = "lbfgs",
+    method: str | None = "lbfgs",
     *,
-    args: tuple[Any, ...] = (),
-    jac: Callable[..., Any] | bool | None = None,
+    args: Any = (),
+    jac: Callable[..., Any] | bool | str | None = None,
     hessp: Callable[..., Any] | None = None,
     bounds: Any = None,
     callback: Callable[..., Any] | None = None,
-    maxiter: int | None = None,
+    maxiter: float | None = None,
     session_id: str | None = None,
     client: Client | None = None,
     disp: bool | None = None,
-    **options: Any,
+    options: Mapping[str, Any] | None = None,
+    **settings: Any,
 ) -> Result:
-    """Minimises `fun(x, *args)`, which returns the value and the gradient.
+    """Minimises `fun(x, *args)`, which returns the value and the gradient, or the value alone.
 
     A NaN from `fun` at a trial point makes the search step back. With `session_id`, running the
     same call again carries on where it stopped; without it, the session is deleted at the end.
-    `options` are the settings of `Client.create`, or SciPy's tol, gtol, ftol, maxfun and maxcor.
-    Progress shows on a terminal, unless `disp` says otherwise.
+    `settings` are those of `Client.create`, or the options of SciPy's L-BFGS-B, and `options` may
+    hold any keyword. Progress shows on a terminal, unless `disp` says otherwise.
 
     This function can also be the `method` of `scipy.optimize.minimize`.
     """
+    if options:
+        named = {"method": method, "args": args, "jac": jac, "hessp": hessp, "bounds": bounds}
+        named |= {"callback": callback, "maxiter": maxiter, "session_id": session_id}
+        return minimize(fun, x0, **{**named, "client": client, "disp": disp, **settings, **options})
+
+    is_dense = str(method).upper() == "BFGS"
+    method = _spec.own_name(method or "lbfgs")
+    through_scipy = {"hess", "constraints"} <= settings.keys()  # SciPy always passes both.
     start = as_real(x0, "x0")
-    problem = _Problem(fun, args, jac, hessp)
-    _spec.check_method(method)
-    named = session_id is not None
+    if through_scipy:
+        start = start.astype(np.float64)
+    settings |= _scipy_options.box_of(bounds, start.shape)
+    own = _scipy_options.read(method, settings, through_scipy=through_scipy)
+    box = (
+        own.per_parameter("lower", -np.inf, start.shape),
+        own.per_parameter("upper", np.inf, start.shape),
+    )
+    if (box[0] > box[1]).any():
+        raise InvalidArgument("An upper bound is less than the corresponding lower bound.")
+    start = np.clip(start.ravel(), *box).astype(start.dtype).reshape(start.shape)
 
     with contextlib.ExitStack() as cleanup:
+        differences = _differences(jac, own, box, start.shape, cleanup)
+        objective = Objective(fun, args, jac, differences)
+        pairs: collections.deque[tuple[Array, Array]] = collections.deque(
+            maxlen=int(own.settings.get("memory") or _PAIRS)
+        )
+        if not np.isfinite(start).all():
+            at = objective(start)
+            message = "x0 has an entry that is NaN or infinite"
+            return _result(at, pairs, _FAILURE, message=message, nfev=1, njev=1, nit=0)
+
         client = client or cleanup.enter_context(Client())
         info = client._connection.method_info(method)
         if hessp is not None and not info.needs_products:
-            raise InvalidArgument(f"{method} cannot honour hessp: it asks for no products")
-        has_tolerance = bool(options.keys() & {"tol", "gtol", "gradient_tolerance"})
-        scales_tolerance = info.element_wise and not has_tolerance
-        settings = _settings(options, named=named, element_wise=info.element_wise)
-        settings |= _bound_settings(bounds, start.shape)
-        session = client.create(start, method, session_id=session_id, resume=named, **settings)
-        if not named:
+            message = f"{method} does not use Hessian-vector product information (hessp)."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        defaults: dict[str, Any] = {}
+        if info.element_wise:
+            defaults |= {"gradient_tolerance": _RULE_TOLERANCE, "max_steps": _RULE_STEPS}
+        if session_id is None:
+            defaults["ttl"] = _session.UNNAMED_TTL
+        else:
+            defaults["fingerprint"] = objective.fingerprint()
+        chosen = defaults | own.settings
+        session = client.create(
+            start, method, session_id=session_id, resume=session_id is not None, **chosen
+        )
+        if session_id is None:
             cleanup.callback(_session.discard, session)
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 
-        message = _step_until_stopped(session, problem, callback, maxiter, line, scales_tolerance)
-        x, progress = session.solution(), session.progress
+        run = _Run(session, objective, hessp, info.element_wise, pairs)
+        scales_tolerance = info.element_wise and "gradient_tolerance" not in own.settings
+        earlier_steps = session.progress.steps
+        if scales_tolerance and earlier_steps > 0:
+            _scale_rule_tolerance(session)
+        known = None if session_id is None else run.notice_change(chosen["fingerprint"] or "", box)
 
-    value, evaluations = progress.value, progress.steps
-    # An element-wise rule moves after each evaluation, unless that one converged.
-    if value is None or (info.element_wise and progress.state != "converged"):
-        value, evaluations = problem.evaluate(x)[0], evaluations + 1
-    return Result(
-        x=x,
-        fun=value,
-        success=progress.state == "converged",
-        status=_STATUS[progress.state],
-        message=message,
-        nfev=evaluations,
-        nit=progress.iterations,
+        def after_step() -> None:
+            if scales_tolerance and session.progress.steps == 1:
+                _scale_rule_tolerance(session)
+            line.show(session.progress)
+
+        def limit() -> str | None:
+            if maxiter is not None and session.progress.iterations >= maxiter:
+                return _ITERATION_LIMIT
+            if objective.evaluations + differences.evaluations >= own.maxfun:
+                return _EVALUATION_LIMIT
+            return None
+
+        extra: dict[str, Any] = {"names": session.names} if chosen.get("names") is not None else {}
+        after_iteration = [] if callback is None else [_as_iteration_callback(callback)]
+        if own.return_all:
+            extra["allvecs"] = [start]
+            after_iteration.insert(0, lambda _: extra["allvecs"].append(session.solution()))
+        status, message = _step_until_stopped(run, known, after_step, after_iteration, limit)
+        at = run.evaluate(session.solution())
+
+    is_fixed = np.broadcast_to(box[0] == box[1], start.size).reshape(start.shape)
+    if is_fixed.all() and status == _SUCCESS:
+        message = _ALL_FIXED
+    if objective.uses_differences:  # They cannot measure a parameter that may not move.
+        at = at._replace(gradient=np.where(is_fixed, np.nan, at.gradient))
+    if disp and message == _ITERATION_LIMIT:
+        warnings.warn(
+            "Maximum number of iterations has been exceeded.", OptimizeWarning, stacklevel=2
+        )
+    gradients = earlier_steps + objective.evaluations
+    per_gradient = differences.evaluations // max(objective.evaluations, 1)
+    counts = {
+        "nfev": gradients + differences.evaluations + earlier_steps * per_gradient,
+        "njev": gradients,
+    }
+    result = _result(
+        at, pairs, status, message=message, nit=session.progress.iterations, **counts, **extra
     )
+    if is_dense:  # That is how SciPy's BFGS gives it.
+        result.hess_inv = result.hess_inv.todense()
+    return result

@@ -59,17 +59,21 @@ class Session(Stepper):
     def __repr__(self) -> str:
         return f"<Session {self.id}: {self.method}, {self.progress.state} at step {self.step}>"
 
+    @property
+    def names(self) -> list[str]:
+        """The name of each parameter, in the order of `ravel`. It is empty if they have none."""
+        return list(self.describe().spec.names)
+
     def bounds(self) -> tuple[Array, Array]:
         """The lower and the upper bound of each parameter."""
-
-        def side(kind: step_pb2.PointKind, unbounded: float) -> Array:
-            values = self._read(kind, np.dtype("<f8"))[1]
-            return np.resize(values if values.size else unbounded, self.shape)
-
         return (
-            side(step_pb2.POINT_KIND_LOWER_BOUND, -np.inf),
-            side(step_pb2.POINT_KIND_UPPER_BOUND, np.inf),
+            self._per_parameter(step_pb2.POINT_KIND_LOWER_BOUND, -np.inf),
+            self._per_parameter(step_pb2.POINT_KIND_UPPER_BOUND, np.inf),
         )
+
+    def scales(self) -> Array:
+        """The scale of each parameter."""
+        return self._per_parameter(step_pb2.POINT_KIND_SCALES, 1.0)
 
     def describe(self) -> session_pb2.Session:
         """The server's description, with the settings in force."""
@@ -77,28 +81,39 @@ class Session(Stepper):
         session: session_pb2.Session = self._unary("GetSession", request).session
         return session
 
-    def update(self, **settings: Any) -> None:
-        """Changes settings, as named in `Client.create`. None returns one to its default."""
-        spec, bounds, paths = _spec.build(self.method, settings, self.shape)
+    def update(self, *, objective_changed: bool = False, **settings: Any) -> None:
+        """Changes settings, as named in `Client.create`. None returns one to its default.
+
+        With `objective_changed`, the session forgets the values that it has seen and keeps the
+        curvature, and a search asks for its solution again.
+        """
+        spec, vectors, paths = _spec.build(self.method, settings, self.shape)
         request = lifecycle_pb2.UpdateSessionRequest(
-            session_id=self.id, session_uid=self.uid, spec=spec, update_mask={"paths": paths}
+            session_id=self.id,
+            session_uid=self.uid,
+            spec=spec,
+            update_mask={"paths": paths},
+            objective_changed=objective_changed,
         )
-        _uploads.send(self._connection, "UpdateSession", request, bounds)
-        if not self.running:  # Otherwise the pending query stands.
+        _uploads.send(self._connection, "UpdateSession", request, vectors)
+        if objective_changed or not self.running:  # Otherwise the pending query stands.
             self.refresh()
 
-    def fork(self, session_id: str | None = None, **settings: Any) -> "Session":
-        """A copy under a new id, with `settings` as in `update`."""
-        spec, bounds, paths = _spec.build(self.method, settings, self.shape)
+    def fork(
+        self, session_id: str | None = None, *, objective_changed: bool = False, **settings: Any
+    ) -> "Session":
+        """A copy under a new id, with the other arguments as in `update`."""
+        spec, vectors, paths = _spec.build(self.method, settings, self.shape)
         request = lifecycle_pb2.ForkSessionRequest(
             session_id=self.id,
             session_uid=self.uid,
             new_session_id=session_id,
             spec=spec,
             update_mask={"paths": paths},
+            objective_changed=objective_changed,
             request_id=uuid.uuid4().hex,
         )
-        copy = _uploads.send(self._connection, "ForkSession", request, bounds)
+        copy = _uploads.send(self._connection, "ForkSession", request, vectors)
         return Session(self._connection, copy, self.shape)
 
     def export(self) -> bytes:
@@ -150,6 +165,10 @@ class Session(Stepper):
         """Removes the session from the server for good."""
         self.close()
         delete(self._connection, self.id, self.uid, timeout)
+
+    def _per_parameter(self, kind: step_pb2.PointKind, default: float) -> Array:
+        values = self._read(kind, np.dtype("<f8"))[1]
+        return np.resize(values if values.size else default, self.shape)
 
     def _unary(self, method: str, request: object) -> Any:
         return self._connection.unary(method, request, self.id)

@@ -24,6 +24,10 @@ _ARGUMENTS = ("method", "data_type", "ephemeral")
 _KEYWORDS = {"workers.count": "workers", "workers.rounds.timeout": "round_timeout"}
 
 
+# SciPy's names for its gradient methods, in lower case.
+_SCIPY_METHODS = {"l-bfgs-b": "lbfgs", "l-bfgs": "lbfgs", "bfgs": "lbfgs", "cg": "cg_polak_ribiere"}
+
+
 class Setting(NamedTuple):
     """The field of a SessionSpec that a keyword sets."""
 
@@ -72,6 +76,13 @@ def check_method(method: str) -> None:
         raise InvalidArgument(f"there is no method {method!r}; choose from: {', '.join(methods)}")
 
 
+def own_name(method: str) -> str:
+    """The name here of a method that may be given by SciPy's name for it."""
+    name = _SCIPY_METHODS.get(method.lower(), method) if isinstance(method, str) else method
+    check_method(name)
+    return name
+
+
 def hyperparameter_names(method: str) -> list[str]:
     check_method(method)
     return list(getattr(method_pb2.Method(), method).DESCRIPTOR.fields_by_name)
@@ -112,37 +123,49 @@ def _field_value(name: str, setting: Setting, value: Any) -> Any:
             value if isinstance(value, datetime.timedelta) else datetime.timedelta(seconds=value)
         )
         return duration
+    if name == "names":
+        if isinstance(value, str):
+            raise TypeError("it must be a list, with a name for each parameter")
+        return np.asarray(value, dtype=object).ravel().tolist()
     if name == "asynchronous":
         return {} if value else None
     return _plain(value)
 
 
 class Built(NamedTuple):
-    spec: session_pb2.SessionSpec  # It has no bounds, since they may be too large for one message.
-    bounds: dict[str, Array]
+    spec: session_pb2.SessionSpec  # It has no vectors, since they may be too large for one message.
+    vectors: dict[str, Array]  # The bounds and the scales, by their paths.
     paths: list[str]  # The path in a spec of each setting that was named.
+
+
+def nest(path: str, value: Any) -> dict[str, Any]:
+    """The keywords for a message that has `value` at `path`."""
+    name, _, rest = path.partition(".")
+    return {name: nest(rest, value) if rest else value}
+
+
+def keywords(method: str) -> dict[str, Setting]:
+    known = {name: Setting(f"method.{method}.{name}") for name in hyperparameter_names(method)}
+    return known | {name: setting for name, setting in SETTINGS.items() if name not in known}
 
 
 def build(method: str, settings: Mapping[str, Any], shape: tuple[int, ...]) -> Built:
     """A setting that is None is left unset."""
-    known = {name: Setting(f"method.{method}.{name}") for name in hyperparameter_names(method)}
-    known |= {name: setting for name, setting in SETTINGS.items() if name not in known}
+    known = keywords(method)
     spec = session_pb2.SessionSpec()
     getattr(spec.method, method).SetInParent()
-    bounds = {}
+    vectors = {}
     for name, value in settings.items():
         if name not in known:
             raise InvalidArgument(f"{method} has no setting {name!r}; it has: {', '.join(known)}")
         if known[name].message_type == _VECTOR and value is not None:
-            bounds[name] = per_parameter(value, name, shape)
+            vectors[known[name].path] = per_parameter(value, name, shape)
             continue
         try:
-            nested = None if value is None else _field_value(name, known[name], value)
-            if nested is None:
+            field = None if value is None else _field_value(name, known[name], value)
+            if field is None:
                 continue
-            for key in reversed(known[name].path.split(".")):
-                nested = {key: nested}
-            part = session_pb2.SessionSpec(**nested)
+            part = session_pb2.SessionSpec(**nest(known[name].path, field))
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"{name} cannot be {value!r:.200}: {error}") from None
         if len({spec.workers.WhichOneof("mode"), part.workers.WhichOneof("mode")} - {None}) > 1:
@@ -150,4 +173,4 @@ def build(method: str, settings: Mapping[str, Any], shape: tuple[int, ...]) -> B
                 "workers are either asynchronous or in rounds; these settings mix the two"
             )
         spec.MergeFrom(part)
-    return Built(spec, bounds, [known[name].path for name in settings])
+    return Built(spec, vectors, [known[name].path for name in settings])

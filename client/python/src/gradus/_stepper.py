@@ -41,6 +41,17 @@ def _reply_rows(request: step_pb2.StepRequest) -> list[int] | None:
     return list(request.rows.indices) if request.HasField("rows") else None
 
 
+def _single_value(value: Any, gradient: Array) -> float:
+    values = np.asarray(value.item() if getattr(value, "shape", None) == () else value, dtype=float)
+    if values.size == 1:
+        return float(values.item())
+    if gradient.size == 1:
+        raise InvalidArgument(
+            "tell takes the gradient first and then the value, not the value first"
+        )
+    raise InvalidArgument(f"value has shape {values.shape}; it must be one number")
+
+
 class Stepper:
     """The base of `Session`. It holds the pending query."""
 
@@ -210,6 +221,8 @@ class Stepper:
         next_rows: ArrayLike | None = None,
     ) -> tuple[step_pb2.StepRequest, Array]:
         array = _chunks.as_real(gradient, "gradient")
+        if value is not None and not isinstance(value, float):
+            value = _single_value(value, array)
         # The same size in another shape is most likely a transposed gradient.
         if (
             rows is None
@@ -218,7 +231,7 @@ class Stepper:
             and array.shape != self.shape
         ):
             raise InvalidArgument(f"gradient has shape {array.shape}, not {self.shape}")
-        request = self._request(value=None if value is None else float(value), weight=weight)
+        request = self._request(value=value, weight=weight)
         if isinstance(learning_rate, Sequence):
             request.group_learning_rates.extend(learning_rate)
         elif learning_rate is not None:

@@ -1,0 +1,131 @@
+"""The user's objective, in any of the forms that SciPy takes."""
+
+import functools
+import hashlib
+import inspect
+import pickle
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradus._chunks import Array, as_real
+from gradus._errors import InvalidArgument
+
+
+class Evaluation(NamedTuple):
+    point: Array
+    value: float
+    gradient: Array
+
+    @property
+    def is_defined(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
+
+
+# It takes the function for values alone, a point and the value there, and gives the gradient.
+Differences = Callable[[Callable[[Array], Any], Array, float], Array]
+
+
+def as_value(answer: Any) -> float:
+    value = np.asarray(answer, dtype=float)
+    if value.size != 1:
+        raise InvalidArgument(
+            "The user-provided objective function must return a scalar value. With a gradient, "
+            f"return (value, gradient). It returned {answer!r:.200}"
+        )
+    return float(value.item())
+
+
+class _Call(NamedTuple):
+    """`fun` with its arguments. It can be pickled if they can, and so sent to a pool."""
+
+    fun: Callable[..., Any]
+    args: tuple[Any, ...]
+
+    def __call__(self, x: Array) -> Any:
+        return self.fun(x.copy(), *self.args)
+
+
+class Objective:
+    """`fun` gives (value, gradient), or a value whose gradient comes from `jac` or `differences`."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        args: Any,
+        jac: Any,
+        differences: Differences | None = None,
+    ) -> None:
+        self.args = args if isinstance(args, tuple) else (args,)
+        self._fun = _Call(fun, self.args)
+        self._jac = _Call(jac, self.args) if callable(jac) else None
+        self._differences = None if jac is True else differences
+        self.evaluations = 0
+        self.uses_differences = False
+
+    def __call__(self, x: Array) -> Evaluation:
+        self.evaluations += 1
+        answer = self._fun(x)
+        if self._jac is not None:
+            value, gradient = as_value(answer), self._jac(x)
+        elif isinstance(answer, tuple | list) and len(answer) == 2:
+            if np.size(answer[0]) > 1 and np.size(answer[1]) == 1:
+                raise InvalidArgument("fun must return (value, gradient), with the value first")
+            value, gradient = as_value(answer[0]), answer[1]
+        elif self._differences is not None:
+            self.uses_differences = True
+            value = as_value(answer)
+            gradient = self._differences(self._fun, x, value)
+        else:
+            raise InvalidArgument("fun must return (value, gradient), unless jac is a function")
+        # It is copied because a function may hand out the same array each time.
+        array = np.array(as_real(gradient, "gradient"))
+        # The same size in another shape is most likely a transposed gradient.
+        if array.size != x.size or (array.squeeze().ndim > 1 and array.shape != x.shape):
+            raise InvalidArgument(f"gradient has shape {array.shape}; the point has {x.shape}")
+        return Evaluation(x, value, array.reshape(x.shape))
+
+    def fingerprint(self) -> str:
+        """A digest of the functions' own code and of their arguments.
+
+        What they take from globals, closures or files is left out, since that often includes
+        counters and caches, which differ in every run.
+        """
+        digest = hashlib.blake2b(digest_size=16)
+        for part in _parts((self._fun.fun, self._jac and self._jac.fun, self.args)):
+            digest.update(part)
+        return digest.hexdigest()
+
+
+def _parts(thing: Any) -> Iterator[bytes]:
+    inner: Any
+    if isinstance(thing, tuple | list):
+        inner = thing
+    elif isinstance(thing, dict):
+        inner = thing.items()
+    elif isinstance(thing, frozenset):
+        inner = sorted(thing, key=repr)
+    elif isinstance(thing, types.CodeType):
+        inner = thing.co_code, thing.co_consts, thing.co_names
+    elif isinstance(thing, functools.partial):
+        inner = thing.func, thing.args, thing.keywords
+    elif isinstance(thing, types.MethodType):
+        inner = (thing.__func__,)
+    elif isinstance(thing, types.FunctionType):
+        thing = inspect.unwrap(thing)
+        inner = [
+            getattr(thing, name, None) for name in ("__code__", "__defaults__", "__kwdefaults__")
+        ]
+    elif callable(thing):
+        # For jac=True, SciPy wraps the function in an object that keeps it as `fun`.
+        inner = (getattr(thing, "fun", None), getattr(type(thing).__call__, "__code__", None))
+    else:
+        try:
+            yield pickle.dumps(thing, protocol=5)
+        except Exception:  # Any object can refuse in a way of its own.
+            yield repr(thing).encode()
+        return
+    for part in inner:
+        yield from _parts(part)

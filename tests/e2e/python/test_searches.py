@@ -1,0 +1,203 @@
+"""How the searches end, on objectives whose minima are known."""
+
+import numpy as np
+import pytest
+from objectives import rosenbrock
+
+import gradus
+
+SEARCHES = ["lbfgs", "cg_polak_ribiere", "cg_fletcher_reeves", "steepest_descent"]
+every_search = pytest.mark.parametrize("method", SEARCHES)
+
+
+@pytest.fixture
+def solve(client):
+    def run(fun, x0, method="lbfgs", **settings):
+        settings.setdefault("max_steps", 20_000)
+        with np.errstate(all="ignore"):
+            return gradus.minimize(fun, x0, method, client=client, ephemeral=True, **settings)
+
+    return run
+
+
+def bowl(x):
+    """Its minimum is 1, at all ones."""
+    e, weights = x - 1, np.arange(1, x.size + 1)
+    return 1 + weights @ e**2 / 2 + (e**4).sum() / 4, weights * e + e**3
+
+
+def least_squares(a, b):
+    return lambda x: (((a @ x - b) ** 2).sum(), 2 * a.T @ (a @ x - b))
+
+
+def in_units(fun, units):
+    def scaled(x):
+        value, gradient = fun(x / units)
+        return value, gradient / units
+
+    return scaled
+
+
+def houses():
+    random = np.random.default_rng(0)
+    areas = random.uniform(50, 250, 50)
+    return np.column_stack([areas, np.ones(50)]), 3000 * areas + random.normal(5e4, 2e4, 50)
+
+
+@every_search
+@pytest.mark.parametrize("factor", [0.5, 0.1, 2])
+def test_gradient_that_is_off_by_a_factor_still_leads_to_the_minimum(solve, method, factor):
+    result = solve(lambda x: ((x[0] - 50) ** 2, factor * 2 * (x - 50)), [0], method)
+    assert result.x == pytest.approx([50], abs=1e-5)
+    assert result.success, result.message
+
+
+@every_search
+@pytest.mark.parametrize("at_answer", [False, True])
+def test_linear_fit_is_a_success_from_zero_and_from_its_answer(solve, method, at_answer):
+    a, b = houses()
+    answer = np.linalg.lstsq(a, b)[0]
+    result = solve(least_squares(a, b), answer if at_answer else [0, 0], method)
+    assert result.success, result.message
+    assert result.x == pytest.approx(answer, rel=1e-4)
+    assert result.nfev < 30 or not at_answer
+
+
+# Steepest descent takes a hundred thousand steps in this valley.
+@pytest.mark.parametrize("method", SEARCHES[:3])
+@pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (1e9, 0), (1, 1e6), (1, -1e6)])
+def test_units_and_offset_of_the_value_do_not_move_the_ending(solve, method, factor, offset):
+    def valley(point):
+        x, y = point
+        gradient = [-200 * x * (y - x * x) - 2 * (2 - x), 100 * (y - x * x)]
+        return factor * (50 * (y - x * x) ** 2 + (2 - x) ** 2) + offset, factor * np.array(gradient)
+
+    result = solve(valley, [-3, -3], method)
+    assert result.success, result.message
+    assert result.x == pytest.approx([2, 4], abs=1e-3)
+
+
+@every_search
+@pytest.mark.parametrize("units", [[1e-6, 1e6], [1e-9, 1, 1e9], [1e8, 1], [1e-8, 1e-8]])
+@pytest.mark.parametrize("start", ["zero", "one", "typical", "boxed"])
+def test_parameters_of_very_different_sizes_are_all_found(solve, method, units, start):
+    units = np.array(units)
+    x0 = {"zero": 0 * units, "one": np.ones(units.size)}.get(start, 3 * units)
+    box = {"lower": -units, "upper": 4 * units} if (start, method) == ("boxed", "lbfgs") else {}
+    result = solve(in_units(bowl, units), x0, method, max_steps=2000, **box)
+    if result.success or method == "lbfgs":
+        assert (result.success, result.x / units) == (True, pytest.approx(1, abs=1e-4)), (
+            result.message
+        )
+    elif method != "steepest_descent" or result.nfev < 2000:  # It may still be creeping downhill.
+        assert "scales" in result.message
+
+
+@every_search
+def test_scales_make_a_problem_as_easy_as_in_its_own_units(solve, method):
+    units = np.array([3e-7, 1, 7e5])
+    plain = solve(bowl, [3, 3, 3], method, scales=1)
+    scaled = solve(in_units(bowl, units), 3 * units, method, scales=units)
+    assert scaled.success
+    assert scaled.x / units == pytest.approx(1, abs=1e-5)
+    assert scaled.nfev <= 1.2 * plain.nfev
+
+
+@every_search
+def test_one_gradient_with_its_sign_flipped_is_got_over(solve, method):
+    steady = solve(bowl, [0, 3, -2, 5], method).nfev
+    for wrong_call in range(1, 12):
+        calls = []
+
+        def faulty(x, wrong_call=wrong_call, calls=calls):
+            calls.append(x)
+            value, gradient = bowl(x)
+            return value, -gradient if len(calls) == wrong_call else gradient
+
+        result = solve(faulty, [0, 3, -2, 5], method)
+        assert (result.success, result.x) == (True, pytest.approx(1, abs=1e-4)), wrong_call
+        assert result.nfev < 1.5 * steady + 25, wrong_call
+
+
+@every_search
+@pytest.mark.parametrize("signs", [[-1, -1, -1], [1, -1, 1]])
+@pytest.mark.parametrize("offset", [0, 1e5])
+def test_gradient_with_a_wrong_sign_is_blamed_soon(solve, method, signs, offset):
+    result = solve(lambda x: (bowl(x)[0] + offset, signs * bowl(x)[1]), [0, 3, -2], method)
+    assert not result.success
+    assert "check_gradient" in result.message
+    assert result.nfev < 60
+
+
+@every_search
+@pytest.mark.parametrize(
+    ("in_value", "in_gradient"), [(1e-3, 0), (1e-3, 1e-3), (0, 1e-5), (1e-8, 1e-8)]
+)
+def test_noisy_objective_ends_in_success_as_near_as_the_noise_allows(
+    solve, method, in_value, in_gradient
+):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+
+        def noisy(x, random=random):
+            value, gradient = bowl(x)
+            return value + in_value * random.normal(), gradient + in_gradient * random.normal(
+                size=4
+            )
+
+        result = solve(noisy, [0, 3, -2, 5], method)
+        assert result.success, (seed, result.message)
+        assert result.x == pytest.approx(1, abs=1e-4 + 10 * in_gradient), seed
+
+
+@every_search
+@pytest.mark.parametrize("kind", ["float32 inside", "float32 state", "six digits"])
+def test_objective_of_low_precision_ends_in_success(solve, method, kind):
+    def rough(x):
+        if kind == "six digits":
+            value, gradient = bowl(x)
+            return float(f"{value:.6g}"), [float(f"{entry:.6g}") for entry in gradient]
+        return bowl((x / 3).astype("f4"))[0].astype("f4"), bowl((x / 3).astype("f4"))[1] / 3
+
+    result = solve(
+        rough, np.array([0, 4, -2, 5], "f4" if kind == "float32 state" else "f8"), method
+    )
+    assert result.success, result.message
+    assert result.x == pytest.approx(1 if kind == "six digits" else 3, abs=2e-3)
+
+
+def test_search_along_an_asymptote_says_so(solve):
+    result = solve(
+        lambda x: (1 + 1 / x[0] + (x[1] - 2) ** 2, [-1 / x[0] ** 2, 2 * (x[1] - 2)]),
+        [1, 0],
+        lower=0.1,
+        names=["rate", "mass"],
+    )
+    assert not result.success
+    assert '"rate" has grown' in result.message
+    assert result.nfev < 300
+
+
+@every_search
+def test_first_trial_has_the_length_that_is_asked_for(client, method):
+    session = client.create([3.0, 4.0], method, initial_step=0.01, ephemeral=True)
+    session.tell([3, 4], 12.5)
+    assert session.ask() == pytest.approx([3 - 0.006, 4 - 0.008], abs=1e-15)
+
+
+def test_gradients_only_finds_where_a_force_with_no_energy_vanishes(client):
+    force = np.array([[2, 0.5, 0], [-0.5, 1, 0.3], [0, -0.3, 4]])  # It is not symmetric.
+    session = client.create(np.zeros(3), "lbfgs", gradients_only=True, max_steps=200)
+    while session.running:
+        assert session.want == "gradient"
+        session.tell(force @ (session.ask() - [1, 2, 3]))
+    assert (session.progress.state, session.progress.value) == ("converged", None)
+    assert session.solution() == pytest.approx([1, 2, 3], abs=1e-4)
+
+
+def test_gradients_only_shows_the_values_and_is_not_led_by_them(solve):
+    random = np.random.default_rng(0)
+    exact = solve(rosenbrock, [-1.2, 1], gradients_only=True)
+    misled = solve(lambda x: (random.normal(), rosenbrock(x)[1]), [-1.2, 1], gradients_only=True)
+    assert (exact.success, exact.x) == (True, pytest.approx([1, 1], abs=1e-5))
+    assert (misled.nfev, list(misled.x)) == (exact.nfev, list(exact.x))
