@@ -13,3 +13,7 @@ target_compile_options(raw_tcp PRIVATE ${native})
 
 add_executable(echo_server echo_server.cc)
 target_link_libraries(echo_server PRIVATE gradus_proto)
+
+add_library(tape MODULE tape.cc)
+target_compile_options(tape PRIVATE -ffp-contract=off)
+set_target_properties(tape PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,130 +1,213 @@
-"""Counts evaluations through the server, beside SciPy's, to max|g| < 1e-6 with default settings.
+"""Counts evaluations through the server with default settings, beside SciPy's and ASE's.
 
-Both sides are stopped at the first evaluation that meets the tolerance, accepted or not. Ratios are
-geometric means over the problems that both solve.
+A problem is solved at the first evaluation, accepted or not, with f - f* <= 1e-6 (f0 - f*), within
+2,000. A ratio is Gradus's count over the peer's, as a geometric mean over the problems that both solve.
 """
 
 import argparse
 import contextlib
-import dataclasses
+import functools
+import pathlib
+import sys
 
+import ase.optimize
+import cutest
+import geometries
+import nist
 import numpy as np
-import problems
 import scipy.optimize
 from harness import temporary_server
 
 import gradus
+import gradus.ase
 
-TOLERANCE = 1e-6
-BUDGET = 20_000
-SCIPY_OPTIONS = {
-    "L-BFGS-B": {"maxcor": 10, "ftol": 0, "gtol": 0, "maxiter": BUDGET, "maxfun": 2 * BUDGET},
-    "CG": {"gtol": 0, "maxiter": BUDGET},
-}
+BUDGET = 2000
+NO_TOLERANCE = {"L-BFGS-B": {"ftol": 0, "gtol": 0}, "CG": {"gtol": 0}}
 
 
-class Finished(Exception):
+class Spent(Exception):
     pass
 
 
-def count(problem, bounds, solve):
-    """The evaluations that `solve(fun)` needs, or None if it does not get there."""
-    lower, upper = bounds or (-np.inf, np.inf)
-    used, solved = 0, False
+def values_of_run(problem, solve):
+    """The value of each evaluation that `solve(fun, x0, bounds=...)` makes."""
+    values = []
 
     def fun(x):
-        nonlocal used, solved
-        used += 1
+        if len(values) == BUDGET:
+            raise Spent
         value, gradient = problem.fg(x)
-        projected = np.clip(gradient, x - upper, x - lower)
-        # A plateau above the start has no gradient either.
-        solved = np.abs(projected).max() < TOLERANCE and value <= problem.fg(problem.x0)[0]
-        if solved or used >= BUDGET:
-            raise Finished
+        values.append(value if np.isfinite(value) else np.inf)
         return value, gradient
 
-    with contextlib.suppress(Finished), np.errstate(all="ignore"):
-        solve(fun)
-    return used if solved else None
+    with contextlib.suppress(Spent):
+        solve(fun, problem.x0, bounds=problem.bounds and scipy.optimize.Bounds(*problem.bounds))
+    return np.array(values)
 
 
-def compare(client, title, method, peer, cases):
-    print(f"\n{title}\n{'problem':32}{method:>20}{peer:>10}")
-    pairs = []
-    for problem, bounds in cases:
-        box = bounds and scipy.optimize.Bounds(*bounds)
+def solved_at(values, lowest):
+    hits = np.flatnonzero(values - lowest <= 1e-6 * (values[0] - lowest))
+    return int(hits[0]) + 1 if hits.size else None
 
-        def ours(fun, x0=problem.x0, box=box):
-            gradus.minimize(fun, x0, method, bounds=box, client=client, ephemeral=True, disp=False)
 
-        def theirs(fun, x0=problem.x0, box=box):
-            options = SCIPY_OPTIONS[peer]
-            scipy.optimize.minimize(fun, x0, jac=True, method=peer, bounds=box, options=options)
+class Report:
+    def __init__(self, verbose):
+        self.verbose, self.missed = verbose, []
 
-        pairs.append((count(problem, bounds, ours), count(problem, bounds, theirs)))
-        print(f"{problem.name:32}{pairs[-1][0] or '-':>20}{pairs[-1][1] or '-':>10}")
-    ratio = np.exp(np.mean([np.log(a / b) for a, b in pairs if a and b]))
-    solved = [sum(pair[side] is not None for pair in pairs) for side in (0, 1)]
-    print(
-        f"=> {title}: {method} solves {solved[0]} of {len(pairs)}, {peer} {solved[1]}; ratio {ratio:.3f}"
+    def detail(self, *cells):
+        if self.verbose:
+            print(*(f"{cell!s:24}" for cell in cells), flush=True)
+
+    def target(self, text, is_met):
+        print(text if is_met else f"{text}  MISSED", flush=True)
+        if not is_met:
+            self.missed.append(text)
+
+    def counts(self, title, peer, pairs, solves=0, ratio=np.inf):
+        """`pairs` has Gradus's count and the peer's for each problem, or None for a failure."""
+        ours, theirs = (sum(pair[side] is not None for pair in pairs) for side in (0, 1))
+        mean = np.exp(np.mean([np.log(a / b) for a, b in pairs if a and b]))
+        self.target(
+            f"{title}: solves {ours} of {len(pairs)}, {peer} {theirs}; ratio {mean:.3f}",
+            ours >= (theirs if solves is None else solves) and mean <= ratio,
+        )
+
+
+def race(client, report, problems, method="lbfgs", peer="L-BFGS-B", **settings):
+    """For each problem, the counts to solve it, and those of whole runs that solve it."""
+    ours = functools.partial(
+        gradus.minimize, method=method, client=client, ephemeral=True, disp=False, **settings
+    )
+    theirs = functools.partial(scipy.optimize.minimize, jac=True, method=peer)
+    tireless = functools.partial(theirs, options=NO_TOLERANCE[peer] | {"maxiter": BUDGET})
+    to_solve, whole = [], []
+    for problem in problems:
+        runs = [values_of_run(problem, solve) for solve in (ours, tireless, theirs)]
+        lowest = min(map(min, runs)) if problem.lowest is None else problem.lowest
+        counts = [solved_at(values, lowest) for values in runs]
+        to_solve.append(counts[:2])
+        whole.append([counts[side] and len(runs[side]) for side in (0, 2)])
+        report.detail(problem.name, to_solve[-1], whole[-1])
+    return to_solve, whole
+
+
+def held_out(problems, counts):
+    return [pair for problem, pair in zip(problems, counts, strict=True) if problem.is_held_out]
+
+
+def standard(client, report, _):
+    problems = cutest.unbounded("standard")
+    to_solve, whole = race(client, report, problems)
+    report.counts("Standard", "L-BFGS-B", to_solve, solves=98, ratio=0.6)
+    report.counts("Standard, held out", "L-BFGS-B", held_out(problems, to_solve))
+    report.counts("Standard, whole runs", "L-BFGS-B", whole, solves=98, ratio=0.85)
+
+
+def large(client, report, _):
+    to_solve, _ = race(client, report, cutest.unbounded("large"))
+    report.counts("Large", "L-BFGS-B", to_solve, solves=None, ratio=0.75)
+
+
+def bounded(client, report, _):
+    problems = cutest.bounded()
+    to_solve, _ = race(client, report, problems)
+    report.counts("Bounded", "L-BFGS-B", to_solve, solves=None, ratio=0.8)
+    report.counts("Bounded, held out", "L-BFGS-B", held_out(problems, to_solve))
+
+
+def float32(client, report, _):
+    to_solve, _ = race(client, report, cutest.unbounded("standard"), dtype="float32")
+    report.counts("Standard, with a float32 state", "L-BFGS-B in float64", to_solve)
+
+
+def cg(client, report, _):
+    to_solve, _ = race(client, report, cutest.unbounded("standard"), "cg_polak_ribiere", "CG")
+    report.counts("Standard, by cg_polak_ribiere", "CG", to_solve)
+
+
+def judge_fit(fit, result):
+    """Whether the fit has the certified answer, and whether it is at any true local minimum."""
+    # The sum identifies the answer where the model's terms can change places.
+    is_solved = np.allclose(result.x, fit.certified, rtol=1e-4, atol=0) or (
+        result.fun <= fit.certified_sum * (1 + 1e-8) + 1e-20
+    )
+    polished = scipy.optimize.least_squares(
+        fit.residuals, result.x, fit.jacobian, x_scale="jac", ftol=1e-15, xtol=1e-15, gtol=None
+    )
+    jacobian = fit.jacobian(result.x) * result.x
+    is_isolated = np.isfinite(jacobian).all() and np.linalg.cond(jacobian) < 1e10
+    stays = np.allclose(polished.x, result.x, rtol=1e-3, atol=0)
+    return is_solved, is_solved or (stays and is_isolated)
+
+
+def fits(client, report, arguments):
+    if arguments.nist is None:
+        return print("NIST: skipped. Give --nist FOLDER, with the 27 files of its StRD.")
+    problems = nist.load(arguments.nist)
+    solved = false_successes = false_failures = 0
+    for fit in problems:
+        result = gradus.minimize(fit.fg, fit.x0, client=client, ephemeral=True, disp=False)
+        is_solved, is_minimum = judge_fit(fit, result)
+        solved += is_solved
+        false_successes += result.success and not is_minimum
+        false_failures += is_solved and not result.success
+        report.detail(fit.name, result.nfev, f"{is_solved=}", f"{is_minimum=}", result.message)
+    return report.target(
+        f"NIST: solves {solved} of {len(problems)}, with {false_successes} false successes and "
+        f"{false_failures} false failures",
+        solved >= 48 and false_successes <= 1 and false_failures <= 1,
     )
 
 
-def bounded(standard):
-    """Ten of the problems, each in a box that cuts off its free minimum."""
-    by_name = {problem.name: problem for problem in standard}
-    boxes = {
-        "rosenbrock": (-2, [0.5, 2]),
-        "beale": (0, [2, 2]),
-        "wood": (-4, [0.8, 2, 2, 0.6]),
-        "watson_6": (-1, 1),
-        "ext_rosenbrock_10": (-2, [0.7, 2, 2, 2] * 2 + [2, 1]),
-        "ext_powell_12": ([0.1, -2, -1, -1] * 3, 4),
-        "penalty1_10": ([0.3] * 2 + [0] * 8, 11),
-        "quadratic_1e4": (-1, np.where(np.arange(100) % 3 == 0, 0.5, 2)),
-        "logistic_breast_cancer_std": (-0.5, 0.5),
-        "logistic_digits_std": (0, np.inf),
+def atoms(client, report, _):
+    def force_calls(optimizer, name, noise):
+        relaxed = geometries.geometry(name, noise)
+        with contextlib.suppress(RuntimeError):  # BFGSLineSearch raises it when its search fails.
+            if optimizer(relaxed, logfile=None).run(fmax=0.01, steps=1000):
+                return relaxed.calc.calls
+        return None
+
+    optimizers = {
+        "Gradus": functools.partial(gradus.ase.Optimizer, client=client),
+        "LBFGS": ase.optimize.LBFGS,
+        "BFGSLineSearch": ase.optimize.BFGSLineSearch,
     }
-    return [
-        (by_name[name], tuple(np.asarray(side, float) for side in box))
-        for name, box in boxes.items()
-    ]
+    for title, noise, ratios in (
+        ("EMT", 0, {"LBFGS": 0.5, "BFGSLineSearch": 0.85}),
+        ("EMT with 1 meV of noise", 1e-3, {"LBFGS": 0.5}),
+    ):
+        calls = {
+            label: [force_calls(optimizers[label], name, noise) for name in geometries.NAMES]
+            for label in ("Gradus", *ratios)
+        }
+        for row in zip(geometries.NAMES, *calls.values(), strict=True):
+            report.detail(*row)
+        for peer, ratio in ratios.items():
+            pairs = list(zip(calls["Gradus"], calls[peer], strict=True))
+            report.counts(title, peer, pairs, solves=len(pairs), ratio=ratio)
 
 
-def held_out():
-    """Problems that played no part in choosing the defaults: other sizes, spectra and starts."""
-    random = np.random.default_rng(7)
-    found = [
-        dataclasses.replace(
-            p,
-            name=f"{p.name}, moved",
-            x0=p.x0 + random.normal(size=p.x0.size) * 0.3 * (1 + abs(p.x0)),
-        )
-        for p in problems.mgh_problems()
-    ]
-    for n, condition in ((30, 1e5), (300, 1e3)):
-        for spacing in ("log", "linear"):
-            problem = problems.quadratic(condition, n, spacing)
-            found.append(dataclasses.replace(problem, name=f"{problem.name}, {n}, {spacing}"))
-
-    def chained(x):
-        return scipy.optimize.rosen(x), scipy.optimize.rosen_der(x)
-
-    found += [
-        problems.Problem(f"chained_rosenbrock_{n}", "", np.zeros(n), chained, 0) for n in (5, 50)
-    ]
-    return found
+PARTS = {part.__name__: part for part in (standard, large, bounded, float32, cg, fits, atoms)}
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    standard = problems.all_problems()
-    with temporary_server() as server, gradus.Client(server.address) as client:
-        for title, group in (("standard", standard), ("held out", held_out())):
-            for method, peer in (("lbfgs", "L-BFGS-B"), ("cg_polak_ribiere", "CG")):
-                compare(client, title, method, peer, [(problem, None) for problem in group])
-        compare(client, "bounded", "lbfgs", "L-BFGS-B", bounded(standard))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(PARTS)}")
+    parser.add_argument("--nist", type=pathlib.Path, help="the folder of NIST's .dat files")
+    parser.add_argument("--verbose", action="store_true", help="print a line for each problem")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()}")
+    report = Report(arguments.verbose)
+    with (
+        temporary_server() as server,
+        gradus.Client(server.address) as client,
+        np.errstate(all="ignore"),
+    ):
+        for name in arguments.parts or PARTS:
+            PARTS[name](client, report, arguments)
+    return bool(report.missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
