@@ -12,14 +12,14 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <tuple>
 
 namespace gradus {
 namespace {
 
 // The values of h, as shares of the parameter's size: for a usual objective, for a noisy one, and
 // for one that bends sharply.
-constexpr double kLongestStep = 1e-2;
-constexpr std::array kDifferenceSteps{1e-4, kLongestStep, 1e-6};
+constexpr std::array kDifferenceSteps{1e-4, 1e-2, 1e-6};
 
 // The share of a value that may be rounding error.
 constexpr double kValueRounding = 1e-15;
@@ -42,17 +42,33 @@ absl::Status CheckOptions(const GradientCheckOptions& options, size_t dimension)
                                : absl::InvalidArgumentError("tolerance must be above 0");
 }
 
-CheckedEntry Compare(size_t i, double h, const ValueAndGradient& below, const ValueAndGradient& at,
-                     const ValueAndGradient& above, double tolerance) {
+struct Comparison {
+  CheckedEntry entry;
+  bool is_clear = false;  // The step was not lost in the rounding of the values.
+
+  bool agrees = false;  // It is clear, and its error is within the tolerance.
+  double step = 0;
+
+  // One that agrees comes first, and then any that is clear. Of the others, the longest says most.
+  auto rank() const { return std::tuple(!agrees, !is_clear, is_clear ? 0 : -step); }
+};
+
+Comparison Compare(size_t i, double h, const ValueAndGradient& below, const ValueAndGradient& at,
+                   const ValueAndGradient& above, double tolerance) {
   const double g = at.gradient[i];
-  if (!IsDefined(below) || !IsDefined(above)) return {i, g};
+  if (!IsDefined(below) || !IsDefined(above)) return {{i, g}};
+  const double rise = above.gradient[i] - below.gradient[i];
   const double bend = above.gradient[i] - 2 * g + below.gradient[i];
   const double difference = (above.value - below.value) / (2 * h) - bend / 6;
-  // An entry that is zero has no size of its own, so its neighbours' and the rounding stand in.
-  const double size =
-      std::max({std::abs(g), std::abs(difference), std::abs(above.gradient[i]),
-                std::abs(below.gradient[i]), kValueRounding * std::abs(at.value) / h / tolerance});
-  return {i, g, difference, g == difference ? 0 : std::abs(g - difference) / size};
+  double error = std::abs(g - difference);
+  // Where the entry passes through zero, a wrong one shows only in how it changes.
+  if (std::abs(g) < std::abs(rise))
+    error = std::max(error, std::abs((above.value - 2 * at.value + below.value) / h - rise / 2));
+  const double size = std::max({std::abs(g), std::abs(difference), std::abs(rise) / 2});
+  const double rounding = kValueRounding * std::abs(at.value) / h / tolerance;
+  const double share = error == 0 ? 0 : error / std::max(size, rounding);
+  const bool is_clear = size > rounding && (above.value != at.value || below.value != at.value);
+  return {{i, g, difference, share}, is_clear, is_clear && share <= tolerance, h};
 }
 
 }  // namespace
@@ -82,21 +98,29 @@ absl::StatusOr<GradientCheck> CheckGradient(const Objective& objective,
   for (const size_t i : indices) {
     const double scale = options.scales.empty() ? 0 : options.scales[i % options.scales.size()];
     const double size = scale > 0 ? scale : point[i] != 0 ? std::abs(point[i]) : 1;
-    CheckedEntry& best = check.entries.emplace_back(CheckedEntry{i, at->gradient[i]});
-    for (const double share : kDifferenceSteps) {
-      x[i] = point[i] + share * size;
+    Comparison best{{i, at->gradient[i]}};
+    const auto try_step = [&](double step) -> absl::Status {
+      x[i] = point[i] + step;
       const double h = x[i] - point[i];
       const absl::StatusOr<ValueAndGradient> above = evaluate();
       if (!above.ok()) return above.status();
       x[i] = point[i] - h;
       const absl::StatusOr<ValueAndGradient> below = evaluate();
       if (!below.ok()) return below.status();
-      // A short step may have been lost in the rounding of the values.
-      if (above->value == below->value && share < kLongestStep) continue;
-      const CheckedEntry entry = Compare(i, h, *below, *at, *above, options.tolerance);
-      if (entry.error < best.error) best = entry;
-      if (best.error <= options.tolerance) break;
+      best = std::ranges::min(best, Compare(i, h, *below, *at, *above, options.tolerance), {},
+                              &Comparison::rank);
+      return absl::OkStatus();
+    };
+    std::vector<double> steps;
+    steps.reserve(kDifferenceSteps.size() + 1);
+    for (const double share : kDifferenceSteps) steps.push_back(share * size);
+    // A parameter that is nearly zero may have a far larger scale.
+    if (scale == 0 && size < kDifferenceSteps[1]) steps.push_back(kDifferenceSteps[0]);
+    for (const double step : steps) {
+      if (absl::Status status = try_step(step); !status.ok()) return status;
+      if (best.agrees) break;
     }
+    check.entries.push_back(best.entry);
     x[i] = point[i];
   }
   std::ranges::stable_sort(check.entries, std::greater(), &CheckedEntry::error);

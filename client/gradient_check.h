@@ -40,7 +40,7 @@ struct GradientCheck {
   size_t evaluations = 0;
 };
 
-// It evaluates twice for each entry, and up to six times for one that disagrees.
+// It evaluates twice for each entry, and up to eight times for one that disagrees.
 absl::StatusOr<GradientCheck> CheckGradient(const Objective& objective,
                                             std::span<const double> point,
                                             const GradientCheckOptions& options = {});

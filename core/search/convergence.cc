@@ -64,9 +64,13 @@ constexpr double kLeastFallOfSlope = 0.1;
 // than a tenth of the probe.
 constexpr double kWithinProbe = 10;
 
-// A value that decays for ever, as a loss on separable classes does, is zero at this share of its
-// fall. It is so small because an exponential can start nearly that far above its minimum.
-constexpr double kVanished = 1e-120;
+// A value that decays for ever, as a loss on separable classes does, is zero shortly before the
+// square of its gradient would underflow, if it has fallen to this share.
+constexpr double kVanished = 1e-130;
+constexpr double kVanishedShare = 1e-30;
+
+// A guessed scale may be this many times the move that would change the value by all of it.
+constexpr double kLargestGuess = 10;
 
 // A search is following an asymptote if a parameter has grown to this many times its scale, and
 // a move by its own size changes the value by under the second share of the depth.
@@ -165,11 +169,15 @@ bool Convergence::IsLevel() const {
 }
 
 bool Convergence::IsZero() const {
+  const Tolerances tolerances = TolerancesFor(spec_.data_type);
   const Evidence& evidence = search_.evidence;
-  const double near_minimum =
-      TolerancesFor(spec_.data_type).zero_value * std::min(evidence.least_curvature, evidence.fall);
-  return uses_values_ &&
-         std::abs(search_.iterate.value) <= std::max(near_minimum, kVanished * evidence.fall);
+  const double value = std::abs(search_.iterate.value);
+  // Down an exponential wall, the curvature and the fall so far are vastly more than the value too.
+  // But there the value is not small beside the slope.
+  const bool is_near =
+      value <= tolerances.zero_value * std::min(evidence.least_curvature, evidence.fall) &&
+      value <= tolerances.slope * slope_;
+  return uses_values_ && (is_near || value <= std::min(kVanished, kVanishedShare * evidence.fall));
 }
 
 bool Convergence::IsInNoise() const {
@@ -188,6 +196,16 @@ bool Convergence::HasConverged(double predicted_fall, uint64_t iteration) {
 bool Convergence::HasStoppedGaining(uint64_t iteration) const {
   const uint64_t last = search_.last_gain.iteration;
   return iteration - last > kLeastPatience + last / 4;
+}
+
+void Convergence::ShrinkGuessedScales() {
+  const Evidence& evidence = search_.evidence;
+  const double range = Range();
+  if (evidence.peak_gradient.empty() || !(range > 0)) return;
+  const auto shrunk = [=](double start, double peak) {
+    return std::min(start == 0 ? 1 : std::abs(start), kLargestGuess * range / peak);
+  };
+  search_.start = Map(shrunk, search_.start, evidence.peak_gradient).As(spec_.data_type);
 }
 
 bool Convergence::HasGainedSinceStuck(uint64_t iteration) const {
@@ -229,7 +247,8 @@ Vector Convergence::Growth() const {
 }
 
 bool Convergence::HasRunAway() const {
-  return uses_values_ && !IsZero() && search_.evidence.far_response < kFlatAtInfinity * Depth() &&
+  return uses_values_ && !IsZero() &&
+         search_.evidence.far_response.value_or(kInfinity) < kFlatAtInfinity * Depth() &&
          MaxAbs(Growth()) > kRunaway;
 }
 

@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -45,6 +46,9 @@ class Convergence {
   // The error that a difference between two values may have.
   double value_noise() const;
 
+  // The magnitude of the value, plus its fall since the start.
+  double Range() const { return std::abs(search_.iterate.value) + search_.evidence.fall; }
+
   Milestone Here(uint64_t iteration) const { return {iteration, search_.iterate.value, slope_}; }
 
   // Takes note of the move from `from` to the iterate, by which the value changed by `change`.
@@ -58,6 +62,10 @@ class Convergence {
 
   // Whether neither the value nor the slope has fallen for a long while.
   bool HasStoppedGaining(uint64_t iteration) const;
+
+  // A scale that was guessed is too large if a move of that size would have changed the value by
+  // far more than all of it. This corrects those, after which the object is out of date.
+  void ShrinkGuessedScales();
 
   // Whether the search has come any further since it was last stuck.
   bool HasGainedSinceStuck(uint64_t iteration) const;

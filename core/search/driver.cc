@@ -60,9 +60,15 @@ class SearchDriver final : public Method {
     direction_->OnSpecChanged(search.memory);
     if (new_scales) {
       search.memory = {};
+      search.own_scales = {};
       search.evidence.least_curvature = 0;
     }
+    // What has passed the stop rule so far must pass it again.
     if (new_bounds || new_scales) search.success.clear();
+    if (new_bounds || new_scales || spec_.stop.gradient_tolerance) {
+      search.evidence.passes = 0;
+      search.evidence.unexplored = 0;
+    }
     if (state.progress.running()) {
       if (new_limits && (search.line_search || search.probe)) search.outdated = true;
       if (new_bounds) On(state).ResetBest();
@@ -94,6 +100,8 @@ class SearchDriver final : public Method {
             filled(search->iterate.gradient, search->direction, lowest.point, lowest.gradient)) &&
            (!search->probe || filled(search->iterate.gradient, search->direction)) &&
            nearer.point.empty() == nearer.gradient.empty() &&
+           !(search->probe && search->line_search) &&
+           (search->evidence.unexplored == 0 || filled(search->evidence.peak_gradient)) &&
            std::ranges::all_of(search->memory.pairs,
                                [&](const CurvaturePair& pair) { return filled(pair.s, pair.y); });
   }

@@ -18,6 +18,10 @@ constexpr double kNoiseMargin = 4;
 // An evaluation is odd if it departs from the other two by this many times their own disagreement.
 constexpr double kOddness = 30;
 
+// If the gradient bends by this share of its change, and that moves the value by this share of its
+// range, then δ is too long for the objective to be a quadratic, and the probes show nothing.
+constexpr double kCoarseBend = 1e-4;
+
 // A gradient is wrong if it mispredicts the change in value by this share.
 constexpr double kWrongShare = 0.2;
 
@@ -35,12 +39,18 @@ Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach) {
 }
 
 ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
-                         const EvaluatedPoint& further, const Vector& reach, double known_noise) {
+                         const EvaluatedPoint& further, const Vector& reach, double known_noise,
+                         double range) {
   const auto slope = [&](const Vector& gradient) { return MaxAbs(Times(gradient, reach)); };
   const Vector far_change = Plus(further.gradient, -1, nearer.gradient);
-  const double bend = slope(Plus(far_change, -1, Plus(nearer.gradient, -1, at.gradient)));
+  const Vector bends = Plus(far_change, -1, Plus(nearer.gradient, -1, at.gradient));
+  const double bend = slope(bends);
   ProbeFindings found{.slope_change = slope(far_change)};
   found.odd_gradient = bend > kOddness * found.slope_change;
+  const double bend_in_value = std::abs(Dot(bends, Plus(nearer.point, -1, at.point)));
+  if (!found.odd_gradient && bend > kCoarseBend * found.slope_change &&
+      bend_in_value > kCoarseBend * range)
+    return {};
   if (!found.odd_gradient) found.slope_noise = bend;
   if (std::isinf(known_noise)) return found;
 

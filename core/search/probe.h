@@ -23,8 +23,9 @@ struct ProbeFindings {
 Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach);
 
 // `known_noise` is the error that the values are already known to have. It is infinite if the
-// search does not use them.
+// search does not use them. `range` is the most that they have been, in magnitude.
 ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
-                         const EvaluatedPoint& further, const Vector& reach, double known_noise);
+                         const EvaluatedPoint& further, const Vector& reach, double known_noise,
+                         double range);
 
 }  // namespace gradus::core

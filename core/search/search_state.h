@@ -69,9 +69,10 @@ struct LineSearchState {
 struct CurvaturePair {
   Vector s;
   Vector y;
+  double sy = 0;  // s·y. It is set once the pair is in its final form.
 
   bool operator==(const CurvaturePair&) const = default;
-  GRADUS_FIELDS(s, y)
+  GRADUS_FIELDS(s, y, sy)
 };
 
 // The part that one diagonal matrix has in the initial matrix of L-BFGS.
@@ -94,7 +95,7 @@ struct LearnedDiagonal {
   GRADUS_FIELDS(s_squares, y_squares, entries, pairs_seen)
 };
 
-// What the directions keep from one iteration to the next, in the units of the run's scales.
+// What the directions keep from one iteration to the next, in the search's units.
 struct DirectionMemory {
   std::vector<CurvaturePair> pairs;  // L-BFGS's, oldest first.
   LearnedDiagonal diagonal;
@@ -112,7 +113,7 @@ struct Evidence {
   double least_curvature = 0;  // In units of the parameters' sizes; 0 before the first.
   // The change in value over the square of the relative move, when a parameter that is far beyond
   // its scale last moved.
-  double far_response = 0;
+  std::optional<double> far_response;
   double value_noise = 0;     // As measured, or 0.
   double slope_noise = 0;     // Likewise.
   uint64_t last_flatter = 0;  // The iteration at which the slope last reached a new low.
@@ -145,7 +146,9 @@ struct ProbeState {
 
 // The state of a method that runs line searches.
 struct SearchState {
-  Vector start;  // The initial point, whose entries stand in for scales that are not given.
+  // These stand in for scales that are not given. They are the initial point, less where that has
+  // proved too large.
+  Vector start;
   EvaluatedPoint iterate;  // The latest accepted evaluation.
   EvaluatedPoint best;     // The lowest evaluation of all, accepted or not, without its gradient.
 
@@ -163,11 +166,13 @@ struct SearchState {
   uint32_t vain_starts = 0;             // The fresh starts since the last that gained anything.
   std::string success;  // If this is set, it says why the iterate is taken for a minimum.
 
+  Vector own_scales;  // The units that it has worked in since it last started afresh, if it has.
   DirectionMemory memory;
 
   bool operator==(const SearchState&) const = default;
   GRADUS_FIELDS(start, iterate, best, line_search, probe, direction, lowest_trial, outdated,
-                relative_noise, evidence, last_gain, last_stuck, vain_starts, success, memory)
+                relative_noise, evidence, last_gain, last_stuck, vain_starts, success, own_scales,
+                memory)
 };
 
 // The state of conjugate gradient on a quadratic. Its direction is the point of the query.

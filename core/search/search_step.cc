@@ -78,7 +78,7 @@ std::optional<EvaluatedPoint> SearchStep::Evaluated(const Evaluation& evaluation
       .point = point,
       .gradient = evaluation.gradient,
       .value = uses_values_ ? evaluation.value.value_or(0) : search_.iterate.value,
-      .gradient_norm = MaxAbs(ProjectGradient(units_.box(), point, evaluation.gradient)),
+      .gradient_norm = NormAt(point, evaluation.gradient),
       .reported_value = uses_values_ ? std::nullopt : evaluation.value};
 }
 
@@ -124,7 +124,10 @@ LineSearch::Verdict SearchStep::Observe(EvaluatedPoint& trial, LineSearch& line)
     trial.value += (higher ? line.state().high : line.state().low).change;
   }
   const EvaluatedPoint& best = search_.best;
-  if (std::pair(trial.value, trial.gradient_norm) < std::pair(best.value, best.gradient_norm))
+  // An integral of forces that have no energy falls for ever, so it cannot say which point is best.
+  if (uses_values_
+          ? std::pair(trial.value, trial.gradient_norm) < std::pair(best.value, best.gradient_norm)
+          : trial.gradient_norm < best.gradient_norm)
     search_.best = WithoutGradient(trial);
   return verdict;
 }
@@ -197,6 +200,9 @@ SearchStep::Stall SearchStep::Explore() {
 }
 
 SearchStep::Stall SearchStep::Succeed(const Convergence& convergence) {
+  // The slope can underflow to zero while a gradient tolerance is still unmet.
+  if (search_.iterate.gradient_norm > spec_.stop.gradient_tolerance.value_or(kInfinity))
+    return StallCause::kNoDirection;
   search_.success = convergence.ExplainSuccess();
   AskAgainAt(search_.iterate.point);
   return std::nullopt;
@@ -207,6 +213,7 @@ SearchStep::Stall SearchStep::Succeed(const Convergence& convergence) {
 SearchStep::Stall SearchStep::BeginProbe() {
   search_.line_search.reset();
   search_.probe.emplace();
+  Judging().ShrinkGuessedScales();
   search_.outdated = false;
   search_.direction = ProbeMove(search_.iterate, Judging().reach()).As(spec_.data_type);
   state_.request().point = ray().At(1);
@@ -225,8 +232,9 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
   }
 
   const Convergence convergence = Judging();
-  const ProbeFindings findings = ReadProbes(search_.iterate, nearer, *found, convergence.reach(),
-                                            uses_values_ ? convergence.value_noise() : kInfinity);
+  const ProbeFindings findings =
+      ReadProbes(search_.iterate, nearer, *found, convergence.reach(),
+                 uses_values_ ? convergence.value_noise() : kInfinity, convergence.Range());
   Evidence& evidence = search_.evidence;
   evidence.value_noise = std::max(evidence.value_noise, findings.value_noise);
   evidence.slope_noise = std::max(evidence.slope_noise, findings.slope_noise);
@@ -249,11 +257,20 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
     ForgetValueTrend(state_);
     SetIterate(*found);
     if (findings.odd_value) ResetBest();
+  } else {
+    WorkInSizes();
   }
   return StartAfresh();
 }
 
-// Begins again with no memory, and with each parameter measured by its own size.
+// Bad scaling may be what holds the search up, so it takes the parameters' sizes for its scales.
+void SearchStep::WorkInSizes() {
+  const Vector sizes = units_.Sizes(search_.iterate.point, search_.start).As(spec_.data_type);
+  if (!sizes.FirstNonFinite()) search_.own_scales = sizes;
+  units_ = units_.WorkingIn(search_.own_scales);
+}
+
+// Begins again with no memory, and with a move in proportion to the parameters' sizes.
 SearchStep::Stall SearchStep::StartAfresh() {
   const Convergence convergence = Judging();
   search_.evidence.passes = 0;
@@ -285,7 +302,7 @@ SearchStep::Stall SearchStep::BeginSteepest(const Convergence& convergence) {
   const Position at = units_.PositionOf(search_.iterate);
   const Vector g = FreeGradient(at);
   const double* length = spec_.hyperparameters.Find("initial_step");
-  const double step = length != nullptr
+  const double step = length != nullptr && search_.own_scales.empty()
                           ? *length / std::sqrt(Dot(g, g))
                           : units_.FirstStep(at, uses_values_ ? std::optional(search_.iterate.value)
                                                               : std::nullopt);
@@ -343,12 +360,19 @@ std::optional<double> SearchStep::ShownValue(const EvaluatedPoint& at) const {
   return uses_values_ ? at.value : at.reported_value;
 }
 
+double SearchStep::NormAt(const Vector& point, const Vector& gradient) const {
+  return MaxAbs(ProjectGradient(units_.box(), point, gradient));
+}
+
 void SearchStep::SetIterate(const EvaluatedPoint& iterate) {
   search_.iterate = iterate;
-  RecordAccepted(ShownValue(iterate), iterate.gradient_norm, state_);
+  // The bounds may have changed since it was evaluated, and release 0.1 kept no norm for a trial.
+  search_.iterate.gradient_norm = NormAt(iterate.point, iterate.gradient);
+  RecordAccepted(ShownValue(iterate), search_.iterate.gradient_norm, state_);
 }
 
 void SearchStep::Report(const EvaluatedPoint& point) {
+  if (!state_.progress.gradient_norm) return;  // This objective has not been evaluated yet.
   state_.progress.value = ShownValue(point);
   state_.progress.gradient_norm = point.gradient_norm;
 }

@@ -25,7 +25,7 @@ class SearchStep {
  public:
   SearchStep(const Spec& spec, const Units& units, const Direction& direction, State& state)
       : spec_(spec),
-        units_(units),
+        units_(units.WorkingIn(std::get<SearchState>(state.method).own_scales)),
         direction_(direction),
         uses_values_(UsesValues(spec)),
         state_(state),
@@ -58,6 +58,7 @@ class SearchStep {
 
   Stall BeginProbe();
   Stall TellProbe(const std::optional<EvaluatedPoint>& found);
+  void WorkInSizes();
   Stall StartAfresh();
 
   Proposal Along(const Vector& move) const;
@@ -67,6 +68,7 @@ class SearchStep {
   bool AskTrial(LineSearch& line);
 
   std::optional<double> ShownValue(const EvaluatedPoint& at) const;
+  double NormAt(const Vector& point, const Vector& gradient) const;
   void SetIterate(const EvaluatedPoint& iterate);
   Convergence Judging() const { return {spec_, units_, search_}; }
   Ray ray() const {
@@ -75,7 +77,7 @@ class SearchStep {
   }
 
   const Spec& spec_;
-  const Units& units_;
+  Units units_;
   const Direction& direction_;
   const bool uses_values_;
   State& state_;

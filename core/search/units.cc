@@ -31,14 +31,21 @@ Vector FreeGradient(const Position& at) {
              at.gradient, at.room.lower, at.room.upper);
 }
 
+Units Units::WorkingIn(const Vector& own_scales) const {
+  Units units = *this;
+  if (!own_scales.empty()) units.working_ = own_scales;
+  return units;
+}
+
 Vector Units::Divided(const Vector& vector) const {
-  if (scales_.size() > 1) return Over(vector, scales_);
-  return has_scales() ? Map([scale = scales_[0]](double x) { return x / scale; }, vector) : vector;
+  if (working_.size() > 1) return Over(vector, working_);
+  return working_.empty() ? vector
+                          : Map([unit = working_[0]](double x) { return x / unit; }, vector);
 }
 
 Vector Units::Multiplied(const Vector& vector) const {
-  if (scales_.size() > 1) return Times(vector, scales_);
-  return has_scales() ? Scaled(scales_[0], vector) : vector;
+  if (working_.size() > 1) return Times(vector, working_);
+  return working_.empty() ? vector : Scaled(working_[0], vector);
 }
 
 Position Units::PositionOf(const EvaluatedPoint& at) const {
@@ -50,8 +57,9 @@ Position Units::PositionOf(const EvaluatedPoint& at) const {
 }
 
 Vector Units::Sizes(const Vector& point, const Vector& start, double share) const {
-  const Vector scales =
-      has_scales() ? Multiplied(Vector::Filled(DataType::kFloat64, point.size(), 1)) : start;
+  Vector scales = has_scales() ? scales_ : start;
+  if (scales.size() != point.size())
+    scales = Vector::Filled(DataType::kFloat64, point.size(), scales[0]);
   const Vector sizes = Map(
       [=](double x, double scale) {
         return std::max(std::abs(x), share * (scale == 0 ? 1 : std::abs(scale)));
@@ -78,7 +86,7 @@ double Units::FirstStep(const Position& at, std::optional<double> value) const {
   const bool is_misfit = value > 0;
   const bool is_modest = !is_misfit || std::abs(Sum(g)) < kCancelled * Sum(magnitudes);
   const auto size_of = [&](double x, double width) {
-    const double size = has_scales() || x == 0 ? 1 : std::abs(x);
+    const double size = !working_.empty() || x == 0 ? 1 : std::abs(x);
     if (value && std::isfinite(width))
       return std::min(width, kWidestUsefulBox * std::max(size, 1.0));
     return is_modest ? kModestShare * std::min({size, width, 1.0}) : size;

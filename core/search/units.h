@@ -23,7 +23,10 @@ Vector FreeGradient(const Position& at);
 class Units {
  public:
   // `scales` is empty, or has one value for all parameters, or one for each.
-  Units(const Vector& scales, Box box) : scales_(scales), box_(std::move(box)) {}
+  Units(const Vector& scales, Box box) : scales_(scales), working_(scales), box_(std::move(box)) {}
+
+  // The same sizes, for a search that works in units of its own choice, unless those are empty.
+  Units WorkingIn(const Vector& own_scales) const;
 
   const Box& box() const { return box_; }
   bool has_scales() const { return !scales_.empty(); }
@@ -46,8 +49,9 @@ class Units {
   double FirstStep(const Position& at, std::optional<double> value) const;
 
  private:
-  const Vector scales_;
-  const Box box_;
+  Vector scales_;
+  Vector working_;
+  Box box_;
 };
 
 }  // namespace gradus::core

@@ -252,6 +252,47 @@ TEST(Lbfgs, KeepsItsCurvatureWhenTheObjectiveChanges) {
   EXPECT_NEAR(run.Solution()[19], 2, 1e-6);
 }
 
+TEST(Lbfgs, BoundThatIsLiftedAtAnyStepIsLeftBehind) {
+  // The first parameter rests on its bound, and the gradient of the last is too small to respond.
+  const auto objective = [](const Request& query) {
+    const Evaluation bowl = Bowl("")({.point = V({query.point[0] - 4, query.point[1]})});
+    return Evaluation{V({bowl.gradient[0], bowl.gradient[1], 1e-20}), bowl.value};
+  };
+  for (int steps = 1; steps < 20; ++steps) {
+    core::Run run =
+        Must(Run::Start({.method = "lbfgs", .bounds = {V({0}), V({1})}}, V({1, 0.2, 0.5})));
+    Drive(run, objective, steps);
+    run = Must(run.With({.method = "lbfgs", .bounds = {V({0}), V({10})}}));
+    Drive(run, objective);
+    EXPECT_NEAR(run.Solution()[0], 5, 1e-5) << steps;
+  }
+}
+
+TEST(Lbfgs, ValuesOfAnEarlierObjectiveNeverMeetATolerance) {
+  const auto limited = [](uint64_t steps) {
+    return Spec{.method = "lbfgs", .stop = {.gradient_tolerance = 1e-6, .max_steps = steps}};
+  };
+  core::Run run = Must(Run::Start(limited(1000), V({-1.2, 1})));
+  Drive(run, Rosenbrock);
+  run = Must(Must(run.With(limited(10), /*objective_changed=*/true)).With(limited(1000)));
+  EXPECT_TRUE(run.progress().running());
+  EXPECT_EQ(run.progress().value, std::nullopt);
+}
+
+TEST_P(EverySearch, SlopeThatUnderflowsEndsTheRun) {
+  core::Run run = From({1e-170}, {.stop = {.gradient_tolerance = 0}});
+  Drive(run, testing::Scalar([](double x) { return x * x; }, [](double x) { return 2 * x; }), 9);
+  EXPECT_EQ(run.progress().state, RunState::kStalled);
+}
+
+TEST_P(EverySearch, SavedStateThatLacksWhatItsPhaseNeedsIsRefused) {
+  core::Run run = From({0, 3});
+  Drive(run, Bowl(""), 1);
+  State state = run.state();
+  std::get<SearchState>(state.method).evidence = {.unexplored = 1};
+  EXPECT_TRUE(Refused(Run::Restore(run.spec(), state), StatusCode::kDataLoss, "not one that"));
+}
+
 // The minimum of (x − 2)² + (x − 2)(y − 2) + (y − 2)² with x ≤ 1 is at (1, 2.5).
 TEST(BoundedStep, FindsTheMinimumOfTheModelAlongABound) {
   const auto times_h = [](const Vector& v) {

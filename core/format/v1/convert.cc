@@ -7,6 +7,7 @@
 
 #include "gradus/core/format/snapshot.h"
 #include "gradus/core/format/spec.h"
+#include "gradus/core/linalg/algebra.h"
 
 namespace gradus::format1 {
 namespace {
@@ -89,8 +90,12 @@ absl::StatusOr<core::SearchState> ConvertSearch(const State& old) {
   if (end - first > kMostPairs || static_cast<double>(first) != number["first_pair"] ||
       static_cast<double>(end) != number["next_pair"])
     return core::Damaged("its count of pairs is impossible");
-  for (uint64_t i = first; i < end; ++i)
-    search.memory.pairs.push_back({vector[fmt::format("s{}", i)], vector[fmt::format("y{}", i)]});
+  for (uint64_t i = first; i < end; ++i) {
+    const core::Vector& s = vector[fmt::format("s{}", i)];
+    const core::Vector& y = vector[fmt::format("y{}", i)];
+    if (s.size() != y.size()) return core::Damaged("the vectors of a pair differ in length");
+    search.memory.pairs.push_back({s, y, core::Dot(s, y)});
+  }
   return search;
 }
 

@@ -14,6 +14,8 @@ constexpr double kPull = 0.03;   // What the last diagonal weighs, beside the fi
 
 // No entry of a shape is less than this share of the largest, so that every parameter can move.
 constexpr double kLeastEntry = 1e-16;
+// The sizes are the user's own word, so they may differ by far more.
+constexpr double kLeastSquare = 1e-100;
 
 constexpr size_t kShapesBeforeSize = 3;
 
@@ -33,7 +35,7 @@ std::vector<Vector> Shapes(const Vector& point, const LearnedDiagonal& diagonal,
   const Vector size = Map([=](double x) { return largest > 0 ? std::abs(x) / largest : 1; }, point);
   const double mean = Sum(size) / static_cast<double>(n);
   shapes.push_back(
-      Map([=](double x) { return std::max(x > 0 ? x * x : mean * mean, kLeastEntry); }, size));
+      Map([=](double x) { return std::max(x > 0 ? x * x : mean * mean, kLeastSquare); }, size));
   return shapes;
 }
 
@@ -46,8 +48,9 @@ LearnedDiagonal WithPair(const LearnedDiagonal& old, const CurvaturePair& pair) 
   const auto or_filled = [&](const Vector& vector, double entry) {
     return vector.empty() ? Vector::Filled(type, n, entry) : vector;
   };
-  const double sy = Dot(pair.s, pair.y);
-  const auto add_square = [=](double sum, double x) { return kFading * sum + x * x / sy; };
+  const auto add_square = [sy = pair.sy](double sum, double x) {
+    return kFading * sum + x * x / sy;
+  };
   const Vector a = Map(add_square, or_filled(old.s_squares, 0), pair.s);
   const Vector b = Map(add_square, or_filled(old.y_squares, 0), pair.y);
   const Vector e = or_filled(old.entries, 1);

@@ -65,9 +65,13 @@ class Recursion {
  public:
   // Takes the pairs that are safe on the parameters that are not held.
   Recursion(const std::vector<CurvaturePair>& pairs, Held held) : held_(std::move(held)) {
-    for (const auto& [s, y] : pairs) {
-      const Vector free_y = held_.empty() ? y : Without(held_, Scaled(1, y));
-      if (held_.empty() || IsSafe(s, free_y)) pairs_.push_back({s, y, Dot(s, free_y)});
+    for (const auto& [s, y, sy] : pairs) {
+      // A pair from a time when the held parameters were at rest is whole without them.
+      if (std::ranges::all_of(held_, [&s = s](size_t i) { return s[i] == 0; })) {
+        pairs_.push_back({s, y, sy});
+      } else if (const Vector free_y = Without(held_, Scaled(1, y)); IsSafe(s, free_y)) {
+        pairs_.push_back({s, y, Dot(s, free_y)});
+      }
     }
   }
 
@@ -117,7 +121,7 @@ double EndCurvature(const Move& move, const Vector& gradient) {
 // On a quadratic this has the effect of an exact line search, and costs no evaluation.
 CurvaturePair MadeConjugate(const CurvaturePair& pair, const CurvaturePair& last) {
   const double sy = Dot(pair.s, pair.y);
-  const double last_sy = Dot(last.s, last.y);
+  const double last_sy = last.sy;
   const double p = Dot(pair.s, last.y) / last_sy;
   const double q = Dot(pair.y, last.s) / last_sy;
   const double left = sy - p * q * last_sy;  // The s·y of the corrected pair.
@@ -189,6 +193,7 @@ class Lbfgs final : public Direction {
     const CurvaturePair unexplained = Unexplained(pair, memory.pairs, held);
     pair = {pair.s.As(type_), Scaled(EndCurvature(move, at.gradient), pair.y).As(type_)};
     if (!IsSafe(pair.s, pair.y)) return;  // It does not survive rounding to the state's type.
+    pair.sy = Dot(pair.s, pair.y);
     FitInitialMatrix(pair, unexplained, at.point, by_size_, memory);
     memory.pairs.push_back(std::move(pair));
     DropOldest(memory.pairs);

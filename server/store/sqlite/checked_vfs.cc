@@ -124,7 +124,8 @@ int WriteZeros(sqlite3_file* file, Offset begin, Offset end) {
 
 int TruncateOrZero(sqlite3_file* file, Offset size) {
   CheckedFile& self = Checked(file);
-  self.gathered.clear();  // Nothing that has been committed is there.
+  if (size == 0) self.gathered.clear();
+  if (const int code = Flush(file); code != SQLITE_OK) return code;
   if (!self.is_log || size > 0) return Forward<&sqlite3_io_methods::xTruncate>(file, size);
   if (self.used_bytes == 0) return SQLITE_OK;
   self.logged_pages.clear();

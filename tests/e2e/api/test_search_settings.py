@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness import ROOT
 from objectives import rosenbrock
 
 import gradus
@@ -105,3 +106,12 @@ def test_rule_that_had_converged_goes_on_with_a_changed_objective_after_a_crash(
     session.tell([2])
     own_server.crash_and_restart()
     assert list(session.solution()) == [0]
+
+
+def test_search_of_0_1_that_falls_back_on_an_earlier_trial_reports_that_trials_gradient(client):
+    export = (ROOT / "tests/data/format-1/steepest_descent.gradus").read_bytes()
+    session = client.import_session(export)
+    session.update(gradient_tolerance=1e-9, max_steps=None)
+    while session.running:
+        session.tell_failed()
+    assert (session.progress.state, session.progress.gradient_norm > 0) == ("stalled", True)

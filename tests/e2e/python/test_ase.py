@@ -138,3 +138,17 @@ def test_forces_that_noise_keeps_above_fmax_use_up_the_steps(relax):
     assert not relax(atoms).run(fmax=0.001, steps=150)
     atoms.calc = CountingEMT()
     assert largest_force(atoms) < 0.1
+
+
+def test_script_that_moves_the_atoms_between_runs_can_be_run_again(relax, name):
+    def script():
+        atoms = geometry("Au38")
+        optimizer = relax(atoms, session_id=name)
+        optimizer.run(fmax=0.01)
+        atoms.rattle(0.05)
+        assert optimizer.run(fmax=0.01)
+        return atoms
+
+    first, again = script(), script()
+    assert (again.positions == first.positions).all()
+    assert again.calc.calls == 2

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.optimize import rosen, rosen_der
 
 import gradus
 
@@ -80,3 +81,11 @@ def test_point_at_the_edge_of_the_domain_is_not_called_right():
 def test_only_the_entries_that_are_asked_for_cost_evaluations():
     check = gradus.check_gradient(lambda x: (x @ x, 2 * x), np.ones(1000), entries=[3, 999])
     assert (check.ok, check.evaluations) == (True, 5)
+
+
+@pytest.mark.parametrize(("x", "offset"), [([0.3, 0.5], 1e12), ([1e-14, 0.5], 0), ([1, 1], 0)])
+def test_wrong_sign_shows_under_an_offset_near_zero_and_at_the_minimum(x, offset):
+    def check(sign):
+        return gradus.check_gradient(lambda x: (rosen(x) + offset, rosen_der(x) * [sign, 1]), x)
+
+    assert (check(1).ok, [entry.index for entry in check(-1).wrong]) == (True, [0])

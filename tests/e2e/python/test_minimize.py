@@ -255,3 +255,48 @@ def test_rule_on_an_objective_in_small_units_is_not_converged_at_its_start():
     )
     assert result.success
     assert abs(result.x[0]) <= 1e-3
+
+
+def test_rerun_with_a_mended_gradient_goes_on(name):
+    def wrong(x):
+        return rosenbrock(x)[0], np.multiply(rosenbrock(x)[1], [1, -1])
+
+    assert not gradus.minimize(wrong, [-1.2, 1], session_id=name).success
+    assert gradus.minimize(rosenbrock, [-1.2, 1], session_id=name).x == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rerun_does_not_take_noise_or_weight_decay_for_another_objective(name):
+    random = np.random.default_rng(0)
+
+    def noisy(x):
+        return rosenbrock(x)[0] + 1 + 1e-7 * random.normal(), rosenbrock(x)[1]
+
+    decayed = {"method": "gradient_descent", "learning_rate": 0.1, "weight_decay": 1}
+    for suffix, fun, settings in (
+        ("a", noisy, {}),
+        ("b", lambda x: (x @ x - x[0], 2 * x - [1, 0]), decayed),
+    ):
+        first, again = (
+            gradus.minimize(fun, [-1.2, 1], session_id=name + suffix, **settings) for _ in range(2)
+        )
+        assert list(again.x) == list(first.x)
+
+
+def test_tol_below_the_rounding_succeeds_through_scipy_and_gtol_does_not():
+    def large(x):
+        return 1e8 * (np.exp(x[0]) - 3 * x[0]), 1e8 * (np.exp(x) - 3) + 1e-9
+
+    assert through_scipy(large, [0], jac=True, tol=1e-12).success
+    assert through_scipy(large, [0], jac=True, options={"gtol": 1e-12}).status == 2
+
+
+def test_values_alone_serve_for_small_parameters_and_for_few_digits():
+    small = gradus.minimize(lambda x: ((x / 1e-7 - [1, 2, 3]) ** 2).sum() + 1, [1e-7] * 3)
+    assert small.x == pytest.approx([1e-7, 2e-7, 3e-7], rel=1e-5)
+    printed = gradus.minimize(lambda x: float(f"{scipy.optimize.rosen(x):.6g}"), [-1.2, 1, 0.3])
+    assert printed.fun < 1e-3 or not printed.success
+
+
+def test_gradients_only_needs_no_value():
+    assert gradus.minimize(lambda x: x - 3, [0, 1], gradients_only=True).x == pytest.approx(3)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 from objectives import rosenbrock
 
 import gradus
@@ -201,3 +202,58 @@ def test_gradients_only_shows_the_values_and_is_not_led_by_them(solve):
     misled = solve(lambda x: (random.normal(), rosenbrock(x)[1]), [-1.2, 1], gradients_only=True)
     assert (exact.success, exact.x) == (True, pytest.approx([1, 1], abs=1e-5))
     assert (misled.nfev, list(misled.x)) == (exact.nfev, list(exact.x))
+
+
+def polynomial_fit(degree, unit):
+    u = np.linspace(0, 1, 40)
+    y = 5 + 10 * u + 20 * u**2 + 0.1 * np.sin(40 * u)
+    least = np.linalg.lstsq(np.vander(u, degree + 1), y)[1][0]
+    return least_squares(np.vander(u * unit, degree + 1), y), least
+
+
+@pytest.mark.parametrize(
+    ("unit", "dtype", "has_gradient"),
+    [
+        (1e6, "f8", True),
+        (1e8, "f8", True),
+        (1e-6, "f8", True),
+        (1e5, "f4", True),
+        (1e3, "f8", False),
+        (1e5, "f8", False),
+    ],
+)
+def test_polynomial_in_raw_units_is_fitted_from_zero(solve, unit, dtype, has_gradient):
+    fun, least = polynomial_fit(3, unit)
+    result = solve(fun if has_gradient else lambda x: fun(x)[0], np.zeros(4, dtype))
+    assert (result.success, result.fun) == (True, pytest.approx(least, rel=1e-3)), result.message
+
+
+@pytest.mark.parametrize("units", [[1e-8, 1, 1e8], [1e-12, 1e3, 1], [1e-19, 1, 1e23]])
+@pytest.mark.parametrize("start", [0, 0.5])
+def test_valley_in_wild_units_is_followed_to_its_end(solve, units, start):
+    units = np.array(units)
+    valley = in_units(lambda x: (scipy.optimize.rosen(x) + 1, scipy.optimize.rosen_der(x)), units)
+    result = solve(valley, start * units, max_steps=1000)
+    assert (result.success, result.x / units) == (True, pytest.approx(1, abs=1e-4)), result.message
+
+
+@pytest.mark.parametrize("method", SEARCHES[:3])
+@pytest.mark.parametrize("start", [1.5, 2.5, 4])
+def test_start_high_on_an_exponential_wall_is_no_reason_to_stop_early(solve, method, start):
+    age = np.linspace(20, 70, 100)
+    a = np.column_stack([np.ones(100), age, np.sin(age)])
+    counts = np.exp(a @ [0.1, 0.03, 0.3])
+
+    def poisson(b):
+        return (np.exp(a @ b) - counts * (a @ b)).sum(), a.T @ (np.exp(a @ b) - counts)
+
+    result = solve(poisson, [start] * 3, method)
+    assert (result.success, result.x) == (True, pytest.approx([0.1, 0.03, 0.3], abs=1e-3)), (
+        result.message
+    )
+
+
+def test_loss_that_decays_for_ever_ends(solve):
+    result = solve(lambda x: (np.logaddexp(0, -x[0]), -1 / (1 + np.exp(x))), [0])
+    assert result.success, result.message
+    assert result.nfev < 500

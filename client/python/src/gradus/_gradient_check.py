@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,30 +67,42 @@ class GradientCheck:
         return "\n  ".join([heading, *map(str, self.wrong[:_MOST_SHOWN])])
 
 
+class _Comparison(NamedTuple):
+    entry: CheckedEntry
+    is_clear: bool = False  # The step was not lost in the rounding of the values.
+    agrees: bool = False  # It is clear, and its error is within the tolerance.
+    step: float = 0
+
+    def rank(self) -> tuple[bool, bool, float]:
+        """One that agrees comes first, then any that is clear. Of the others, the longest says most."""
+        return not self.agrees, not self.is_clear, 0 if self.is_clear else -self.step
+
+
 def _compare(
-    entry: CheckedEntry,
-    at: Evaluation,
-    objective: Objective,
-    share: float,
-    scale: float,
-    tolerance: float,
-) -> CheckedEntry:
+    entry: CheckedEntry, at: Evaluation, objective: Objective, step: float, tolerance: float
+) -> _Comparison:
     i, g = entry.index, entry.gradient
     points = at.point.copy(), at.point.copy()
-    points[0].flat[i] += share * scale
-    h = points[0].flat[i] - at.point.flat[i]
+    points[0].flat[i] += step
+    h = float(points[0].flat[i] - at.point.flat[i])
     points[1].flat[i] -= h
     above, below = map(objective, points)
     if not (above.is_defined and below.is_defined and h > 0):
-        return entry
-    if above.value == below.value and share < max(_STEPS):
-        return entry  # A short step may have been lost in the rounding of the values.
-    sides = float(above.gradient.flat[i]), float(below.gradient.flat[i])
-    difference = float((above.value - below.value) / (2 * h) - (sum(sides) - 2 * g) / 6)
-    # An entry that is zero has no size of its own, so its neighbours' and the rounding stand in.
-    size = max(map(abs, (g, difference, *sides, _VALUE_ROUNDING * at.value / h / tolerance)))
-    error = 0.0 if g == difference else float(abs(g - difference) / size)
-    return dataclasses.replace(entry, difference=difference, error=error)
+        return _Comparison(entry)
+    after, before = float(above.gradient.flat[i]), float(below.gradient.flat[i])
+    rise = after - before
+    difference = (above.value - below.value) / (2 * h) - (after - 2 * g + before) / 6
+    error = abs(g - difference)
+    if abs(g) < abs(
+        rise
+    ):  # Where the entry passes through zero, a wrong one shows only in how it changes.
+        error = max(error, abs((above.value - 2 * at.value + below.value) / h - rise / 2))
+    size = max(abs(g), abs(difference), abs(rise) / 2)
+    rounding = _VALUE_ROUNDING * abs(at.value) / h / tolerance
+    share = error and error / max(size, rounding)
+    is_clear = size > rounding and not above.value == at.value == below.value
+    measured = dataclasses.replace(entry, difference=difference, error=share)
+    return _Comparison(measured, is_clear, is_clear and share <= tolerance, h)
 
 
 def check_gradient(
@@ -106,7 +118,7 @@ def check_gradient(
 ) -> GradientCheck:
     """Checks the gradient of `fun` at `x`. `fun`, `args` and `jac` are as in `minimize`.
 
-    It evaluates twice for each entry, and up to six times for one that disagrees. `entries` names
+    It evaluates twice for each entry, and up to eight times for one that disagrees. `entries` names
     the indices to check, if not all. It needs no server.
     """
     point = as_real(x, "x").astype(np.float64)
@@ -130,12 +142,15 @@ def check_gradient(
     for index in indices:
         place = ", ".join(map(str, np.unravel_index(index, point.shape or (1,))))
         name = f"x[{place}]" if labels is None else str(labels[index])
-        best = CheckedEntry(index, name, float(at.gradient.flat[index]))
-        for share in _STEPS:
-            entry = _compare(best, at, objective, share, sizes[index], tolerance)
-            best = min(best, entry, key=lambda found: found.error)
-            if best.error <= tolerance:
+        unchecked = CheckedEntry(index, name, float(at.gradient.flat[index]))
+        best, steps = _Comparison(unchecked), [share * sizes[index] for share in _STEPS]
+        if scales is None and sizes[index] < _STEPS[1]:
+            steps.append(_STEPS[0])  # A parameter that is nearly zero may have a far larger scale.
+        for step in steps:
+            compared = _compare(unchecked, at, objective, step, tolerance)
+            best = min(best, compared, key=_Comparison.rank)
+            if best.agrees:
                 break
-        checked.append(best)
+        checked.append(best.entry)
     checked.sort(key=lambda found: -found.error)
     return GradientCheck(checked, tolerance, objective.evaluations)

@@ -37,6 +37,8 @@ _RULE_TOLERANCE, _RULE_SHARE_OF_FIRST, _RULE_STEPS = 1e-6, 1e-3, 100_000
 
 # Two evaluations at one point are of the same objective if they agree to this share.
 _SAME = {np.dtype("f8"): 1e-9, np.dtype("f4"): 1e-5}
+# If they do not, a second evaluation shows the noise, and they may differ by this many times that.
+_NOISE_MARGIN = 30
 
 # `hess_inv` is made from this many moves, as L-BFGS-B's is by default.
 _PAIRS = 10
@@ -127,7 +129,7 @@ class _Run:
             at = self.evaluate(session.solution())
             # An element-wise rule moves after each evaluation, unless that one converged.
             is_comparable = not self.element_wise or seen.state == "converged"
-            changed = not _agrees(at, seen.value, box, session) if is_comparable else is_edited
+            changed = not self._agrees(at, box) if is_comparable else is_edited
         if changed:
             warnings.warn(
                 f"session {session.id!r} was minimising another objective; it goes on from its "
@@ -135,22 +137,28 @@ class _Run:
                 RuntimeWarning,
                 stacklevel=3,
             )
+        # The edit may have mended the gradient, and left the value as it was.
+        changed |= is_edited and seen.state == "stalled"
         if changed or stored != fingerprint:
             session.update(objective_changed=changed, fingerprint=fingerprint)
         return at
 
-
-def _agrees(
-    at: Evaluation, value: float | None, box: tuple[Array, Array], session: Session
-) -> bool:
-    """Whether an evaluation at the solution is the one that the session has."""
-    share = _SAME[at.point.dtype]
-    if value is not None and not abs(at.value - value) <= share * abs(value):
-        return False
-    x = at.point.ravel()
-    norm = np.abs(np.clip(at.gradient.ravel(), x - box[1], x - box[0])).max()
-    # Rounding may differ between machines, and near a minimum it is most of the gradient.
-    return bool(norm <= 2 * (session.progress.gradient_norm or 0))
+    def _agrees(self, at: Evaluation, box: tuple[Array, Array]) -> bool:
+        """Whether an evaluation at the solution is the one that the session has."""
+        seen, x = self.session.progress, at.point.ravel()
+        value = at.value if seen.value is None else seen.value
+        # Rounding may differ between machines, and near a minimum it is most of the gradient. A rule's
+        # norm has its weight decay in it.
+        norm = np.abs(np.clip(at.gradient.ravel(), x - box[1], x - box[0])).max()
+        norm_error = 0 if self.element_wise else norm - 2 * (seen.gradient_norm or 0)
+        value_error = abs(at.value - value) - _SAME[x.dtype] * abs(value)
+        if value_error <= 0 and norm_error <= 0:
+            return True
+        again = self.objective(at.point)
+        return bool(
+            value_error <= _NOISE_MARGIN * abs(again.value - at.value)
+            and norm_error <= _NOISE_MARGIN * np.abs(again.gradient - at.gradient).max()
+        )
 
 
 def _as_iteration_callback(callback: Callable[..., Any]) -> Callable[[Session], Any]:
@@ -167,7 +175,7 @@ def _as_iteration_callback(callback: Callable[..., Any]) -> Callable[[Session], 
 
 def _scale_rule_tolerance(session: Session) -> None:
     first = next(session.history(), None)
-    tolerance = _RULE_SHARE_OF_FIRST * (first and first.gradient_norm or 0)
+    tolerance = _RULE_SHARE_OF_FIRST * (0 if first is None else first.gradient_norm or 0)
     if 0 < tolerance < session.describe().spec.stop.gradient_tolerance:
         session.update(gradient_tolerance=tolerance)
 
@@ -210,8 +218,8 @@ def _differences(
 
     differences = FiniteDifferences(
         *box,
-        scales=options.per_parameter("scales", 1, shape),
-        central=jac in ("3-point", "cs"),
+        scales=options.per_parameter("scales", 0, shape),
+        forward=jac == "2-point" or (options.eps is not None and not isinstance(jac, str)),
         absolute_step=None if isinstance(jac, str) else steps("eps"),
         relative_step=steps("finite_diff_rel_step"),
     )
@@ -289,7 +297,9 @@ def minimize(
 
     with contextlib.ExitStack() as cleanup:
         differences = _differences(jac, own, box, start.shape, cleanup)
-        objective = Objective(fun, args, jac, differences)
+        objective = Objective(
+            fun, args, jac, differences, needs_value=not own.settings.get("gradients_only")
+        )
         pairs: collections.deque[tuple[Array, Array]] = collections.deque(
             maxlen=int(own.settings.get("memory") or _PAIRS)
         )
@@ -344,8 +354,16 @@ def minimize(
             extra["allvecs"] = [start]
             after_iteration.insert(0, lambda _: extra["allvecs"].append(session.solution()))
         status, message = _step_until_stopped(run, known, after_step, after_iteration, limit)
+        # L-BFGS-B succeeds where rounding keeps the gradient above `tol`, so the default rule decides.
+        if own.has_general_tolerance and session.progress.state == "stalled":
+            session.update(gradient_tolerance=None)
+            status, message = _step_until_stopped(run, None, after_step, after_iteration, limit)
         at = run.evaluate(session.solution())
 
+    if session.progress.state == "step_limit" and np.isfinite(own.maxfun):
+        message = _EVALUATION_LIMIT
+    if objective.uses_differences and session.progress.state == "stalled":
+        message += ". This gradient came from differences, so give scales, or a jac"
     is_fixed = np.broadcast_to(box[0] == box[1], start.size).reshape(start.shape)
     if is_fixed.all() and status == _SUCCESS:
         message = _ALL_FIXED

@@ -1,5 +1,6 @@
 """The user's objective, in any of the forms that SciPy takes."""
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -38,7 +39,8 @@ def as_value(answer: Any) -> float:
     return float(value.item())
 
 
-class _Call(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Call:
     """`fun` with its arguments. It can be pickled if they can, and so sent to a pool."""
 
     fun: Callable[..., Any]
@@ -57,23 +59,29 @@ class Objective:
         args: Any,
         jac: Any,
         differences: Differences | None = None,
+        *,
+        needs_value: bool = True,
     ) -> None:
         self.args = args if isinstance(args, tuple) else (args,)
         self._fun = _Call(fun, self.args)
         self._jac = _Call(jac, self.args) if callable(jac) else None
         self._differences = None if jac is True else differences
+        self._needs_value = needs_value
         self.evaluations = 0
         self.uses_differences = False
 
     def __call__(self, x: Array) -> Evaluation:
         self.evaluations += 1
         answer = self._fun(x)
+        if not self._needs_value and isinstance(answer, np.ndarray) and answer.shape == x.shape:
+            answer = answer if self._jac else (None, answer)
         if self._jac is not None:
             value, gradient = as_value(answer), self._jac(x)
         elif isinstance(answer, tuple | list) and len(answer) == 2:
             if np.size(answer[0]) > 1 and np.size(answer[1]) == 1:
                 raise InvalidArgument("fun must return (value, gradient), with the value first")
-            value, gradient = as_value(answer[0]), answer[1]
+            is_absent = answer[0] is None and not self._needs_value
+            value, gradient = 0.0 if is_absent else as_value(answer[0]), answer[1]
         elif self._differences is not None:
             self.uses_differences = True
             value = as_value(answer)

@@ -24,6 +24,7 @@ _IGNORED = ("iprint", "maxls", "c1", "c2", "norm", "xrtol", "hess_inv0")
 _CREATE_ARGUMENTS = ("dtype", "wire_dtype", "ephemeral", "worker")
 # It is the caller of `gradus.minimize`.
 _STACK_LEVEL = 3
+_MOST_PAIRS = 1000
 
 
 def box_of(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -35,12 +36,15 @@ def box_of(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
             raise InvalidArgument("The number of bounds is not compatible with the length of `x0`.")
         return {"lower": bounds.lb, "upper": bounds.ub}
     pairs = np.array(bounds if hasattr(bounds, "__len__") else list(bounds), dtype=object)
+    if pairs.size == 0:
+        return {}
     if pairs.ndim == 3 and pairs.shape[1:] == (2, 1):  # Each bound is an array of one number.
         pairs = pairs[..., 0]
     if pairs.shape[-1:] != (2,) or pairs.size not in (2, 2 * np.prod(shape, dtype=int)):
         raise InvalidArgument("bounds must be a (low, high) pair, or a pair for each parameter")
     pairs = pairs.reshape((1, 2) if pairs.size == 2 else (*shape, 2))
-    filled = np.where(pairs == np.array(None), [-np.inf, np.inf], pairs).astype(float)
+    filled = pairs.astype(float)  # None becomes NaN, and both mean that there is no bound.
+    filled = np.where(np.isnan(filled), [-np.inf, np.inf], filled)
     return {"lower": filled[..., 0], "upper": filled[..., 1]}
 
 
@@ -51,6 +55,7 @@ class Options:
     settings: dict[str, Any]  # These are for `Client.create`.
     maxfun: float  # It limits the calls of `fun`, of which a gradient by differences takes many.
     return_all: bool
+    has_general_tolerance: bool  # It came as `tol`, which in SciPy covers the value too.
     eps: Any
     finite_diff_rel_step: Any
     pool: Any  # SciPy's `workers`: a number of processes or a `map`, for differences.
@@ -87,6 +92,7 @@ def read(method: str, given: dict[str, Any], *, through_scipy: bool) -> Options:
     own = Options(
         settings={},
         maxfun=np.inf if options.get("maxfun") is None else options["maxfun"],
+        has_general_tolerance=through_scipy and options.get("tol") is not None,
         return_all=options.pop("return_all", False),
         eps=options.pop("eps", None),
         finite_diff_rel_step=options.pop("finite_diff_rel_step", None),
@@ -94,6 +100,8 @@ def read(method: str, given: dict[str, Any], *, through_scipy: bool) -> Options:
     )
     if "maxfun" in options:
         options["maxfun"] = max(1, int(own.maxfun)) if own.maxfun < 2**63 else None
+    if options.get("maxcor") is not None:
+        options["maxcor"] = min(options["maxcor"], _MOST_PAIRS)
     own.settings = {_RENAMED.get(name, name): value for name, value in options.items()}
 
     # SciPy only warns of an option that it does not know. Called directly, `create` refuses it.

@@ -28,7 +28,7 @@ def _is_same(x: Array, other: Array) -> bool:
     return x.shape == other.shape and bool(np.abs(x - other).max() <= _SAME_PLACE)
 
 
-class Optimizer(_AseOptimizer):
+class Optimizer(_AseOptimizer):  # type: ignore[misc]
     """L-BFGS on a Gradus server, in place of ASE's `BFGS` or `LBFGS`.
 
         Optimizer(atoms, trajectory="relax.traj", session_id="slab").run(fmax=0.01)
@@ -65,6 +65,7 @@ class Optimizer(_AseOptimizer):
         self.session: Session | None = None  # The first run makes it.
         self._session_id, self._memory = session_id, memory
         self._client = client or Client()
+        self._searches = 0
         self._left_at = np.empty(0)  # Where the atoms were put for the pending query.
         if session_id is not None:
             with contextlib.suppress(NotFound):
@@ -74,9 +75,8 @@ class Optimizer(_AseOptimizer):
     def irun(self, fmax: float = 0.05, steps: int = DEFAULT_MAX_STEPS) -> Iterator[bool]:
         """Yields whether the forces are under `fmax`, at the start and after each step."""
         self.fmax = fmax
-        if self.session is None:
-            self._take_up(self._start())
-        yield from super().irun(fmax, steps)  # type: ignore[no-untyped-call]
+        self._session_here()
+        yield from super().irun(fmax, steps)
 
     def run(self, fmax: float = 0.05, steps: int = DEFAULT_MAX_STEPS) -> bool:
         """Steps until the forces are under `fmax`, and gives whether they are."""
@@ -85,27 +85,33 @@ class Optimizer(_AseOptimizer):
 
     def step(self) -> None:
         """Tells the server the forces where the atoms are, and moves them to its next point."""
-        if self.session is None:
-            self._take_up(self._start())
-        elif not _is_same(self.optimizable.get_x(), self._left_at):
-            self.session.delete()  # The script has moved the atoms, so the search begins anew.
-            self._take_up(self._start())
-        session = self.session
-        assert session is not None
+        session = self._session_here()
         gradient = self.optimizable.get_gradient()
         if session.progress.steps == 0 and gradient.any() and np.isfinite(gradient).all():
             session.update(initial_step=float(np.linalg.norm(gradient)) / self.alpha)
         session.tell(gradient, self.optimizable.get_value())
         self._move_to(self._query(session))
 
-    def _start(self) -> Session:
+    def _session_here(self) -> Session:
+        """If the script has moved the atoms, a new search begins, in a session of its own."""
+        if self.session is not None and _is_same(self.optimizable.get_x(), self._left_at):
+            return self.session
+        if self.session is not None and self._session_id is None:
+            self.session.delete()
+        self._searches += 1
+        suffix = f".{self._searches}" if self._searches > 1 else ""
+        session = self._start(self._session_id and self._session_id + suffix)
+        self._take_up(session)
+        return session
+
+    def _start(self, session_id: str | None) -> Session:
         """Makes the session, or finds the one that an earlier run has left."""
-        x, named = self.optimizable.get_x(), self._session_id is not None
+        x, named = self.optimizable.get_x(), session_id is not None
         try:
             session = self._client.create(
                 x,
                 "lbfgs",
-                session_id=self._session_id,
+                session_id=session_id,
                 resume=named,
                 ttl=None if named else _session.UNNAMED_TTL,
                 gradients_only=True,
@@ -115,7 +121,7 @@ class Optimizer(_AseOptimizer):
             )
         except AlreadyExists:
             # The script may have read its atoms from the end of the trajectory.
-            session = self._client.open(self._session_id or "")
+            session = self._client.open(session_id or "")
             places = [session.solution(), *([session.ask()] if session.running else [])]
             if not any(_is_same(x, place) for place in places):
                 raise
@@ -132,9 +138,9 @@ class Optimizer(_AseOptimizer):
         stages = 1 + math.ceil(np.abs(query - x).max() / self.maxstep)
         for share in np.linspace(1, 0, stages)[1:]:
             self._move_to(query - share * (query - x))
-        self.nsteps = session.progress.steps
-        self.log(self.optimizable.get_gradient())  # type: ignore[no-untyped-call]
-        self.call_observers()  # type: ignore[no-untyped-call]
+        self.nsteps += session.progress.steps
+        self.log(self.optimizable.get_gradient())
+        self.call_observers()
 
     @staticmethod
     def _query(session: Session) -> Array:
