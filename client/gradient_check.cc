@@ -123,7 +123,8 @@ absl::StatusOr<GradientCheck> CheckGradient(const Objective& objective,
     check.entries.push_back(best.entry);
     x[i] = point[i];
   }
-  std::ranges::stable_sort(check.entries, std::greater(), &CheckedEntry::error);
+  std::ranges::sort(check.entries, {},
+                    [](const CheckedEntry& entry) { return std::pair(-entry.error, entry.index); });
   check.ok = check.entries.empty() || check.entries.front().error <= options.tolerance;
   return check;
 }

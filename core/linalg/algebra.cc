@@ -45,6 +45,4 @@ Vector Times(const Vector& a, const Vector& b) { return Map(std::multiplies(), a
 
 Vector Over(const Vector& a, const Vector& b) { return Map(std::divides(), a, b); }
 
-double Sum(const Vector& x) { return Dot(x, Vector::Filled(x.type(), x.size(), 1)); }
-
 }  // namespace gradus::core

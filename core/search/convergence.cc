@@ -90,9 +90,10 @@ void RecordGradient(const Vector& gradient, Evidence& evidence) {
 
 void RecordCurvature(const EvaluatedPoint& trial, const Units& units, SearchState& search) {
   const Vector s = Plus(trial.point, -1, search.iterate.point);
-  const Vector relative = Over(s, units.Sizes(trial.point, search.start, kLeastShareOfScale));
-  const double curvature =
-      Dot(s, Plus(trial.gradient, -1, search.iterate.gradient)) / Dot(relative, relative);
+  const double length =
+      SumOf([](double move, double size) { return (move / size) * (move / size); }, s,
+            units.Sizes(trial.point, search.start, kLeastShareOfScale));
+  const double curvature = Dot(s, Plus(trial.gradient, -1, search.iterate.gradient)) / length;
   double& least = search.evidence.least_curvature;
   if (curvature > 0 && curvature < kInfinity && (least == 0 || curvature < least))
     least = curvature;

@@ -59,8 +59,13 @@ inline constexpr Hyperparameter kInitialStep{"initial_step", std::nullopt, kAbov
 inline constexpr Capabilities kSearchCapabilities{
     .takes_scales = true, .adapts_rate = true, .needs_values = true};
 
-// The driver has this many vectors alive at once, counting its work in float64.
-inline constexpr size_t kSearchVectors = 32;
+// The most vectors of the state's type that a step has alive at once. The arguments are what the
+// direction adds: those that it keeps, and those that it works with, which are float64.
+inline size_t SearchVectors(const Spec& spec, size_t kept = 0, size_t working = 0) {
+  constexpr size_t kKept = 12;
+  constexpr size_t kWorking = 12;
+  return kKept + kept + (kWorking + working) * sizeof(double) / SizeOf(spec.data_type);
+}
 
 // Makes a method that runs line searches along `direction`.
 std::unique_ptr<Method> MakeSearch(const Spec& spec, const Box& box,

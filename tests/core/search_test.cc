@@ -216,7 +216,7 @@ TEST_P(EverySearch, RestartAfterEveryEvaluationOfANoisyObjectiveGivesTheSameBits
     bool has_probed = false;
     while (steady.progress().running()) {
       Evaluation evaluation = Bowl("")(Asked(steady));
-      evaluation.value = evaluation.value.value_or(0) + 1 + 1e-12 * random();
+      evaluation.value = evaluation.value.value_or(0) + 1 + 1e-12 * static_cast<double>(random());
       Must(steady.Step(evaluation));
       Must(restarted.Step(evaluation));
       restarted = Must(FromBits(Bits(restarted)));

@@ -56,7 +56,7 @@ LearnedDiagonal WithPair(const LearnedDiagonal& old, const CurvaturePair& pair) 
   const Vector e = or_filled(old.entries, 1);
 
   const double pull = kPull / static_cast<double>(old.pairs_seen + 1) / static_cast<double>(n);
-  const double a_pull = pull * Sum(Over(a, e));
+  const double a_pull = pull * SumOf(std::divides(), a, e);
   const double b_pull = pull * Dot(b, e);
   const auto root = [=](double a_i, double b_i, double e_i) {
     return std::sqrt((a_i + a_pull * e_i) / (b_i + b_pull / e_i));
@@ -75,9 +75,8 @@ struct Steps {
   double longer;   // s·(s/d) / s·y
 
   Steps(const Vector& d, const CurvaturePair& pair) {
-    const double sy = Dot(pair.s, pair.y);
-    shorter = sy / Dot(pair.y, Times(d, pair.y));
-    longer = Dot(pair.s, Over(pair.s, d)) / sy;
+    shorter = pair.sy / SumOf([](double y, double d_i) { return y * (d_i * y); }, pair.y, d);
+    longer = SumOf([](double s, double d_i) { return s * (s / d_i); }, pair.s, d) / pair.sy;
   }
 
   // It is 1 if dy is parallel to s, and otherwise more.

@@ -12,8 +12,9 @@
 
 namespace gradus::core {
 
-// The vectors that it keeps and works with, counting its work in float64.
-inline constexpr size_t kInitialMatrixVectors = 20;
+// The vectors that it keeps, old and new, and those that it works with.
+inline constexpr size_t kDiagonalVectors = 6;
+inline constexpr size_t kShapeVectors = 5;
 
 // Gives the diagonal of H₀ at `point`. The memory must have a shape.
 Vector InitialMatrix(const Vector& point, const DirectionMemory& memory);

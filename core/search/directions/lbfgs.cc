@@ -139,7 +139,9 @@ CurvaturePair Unexplained(const CurvaturePair& pair, const std::vector<Curvature
   Recursion recursion(older, {});
   const Vector s = Without(held, recursion.SecondLoop(pair.s));
   const Vector y = Without(held, recursion.FirstLoop(pair.y));
-  return Dot(s, y) > kLeastResidual * Dot(pair.s, pair.y) ? CurvaturePair{s, y} : pair;
+  const double left = Dot(s, y);
+  const double sy = Dot(pair.s, pair.y);
+  return left > kLeastResidual * sy ? CurvaturePair{s, y, left} : CurvaturePair{pair.s, pair.y, sy};
 }
 
 class Lbfgs final : public Direction {
@@ -229,9 +231,9 @@ MethodInfo LbfgsMethod() {
                  const Box& box) { return MakeSearch(spec, box, std::make_unique<Lbfgs>(spec)); },
       .peak_vectors =
           [](const Spec& spec) {
-            return kSearchVectors + kInitialMatrixVectors +
-                   (spec.bounds.any() ? 2 * kMostBends : 0) +
-                   2 * static_cast<size_t>(spec.hyperparameters["memory"]);
+            const auto pairs = static_cast<size_t>(spec.hyperparameters["memory"]) + 1;
+            return SearchVectors(spec, 2 * pairs + kDiagonalVectors,
+                                 kShapeVectors + (spec.bounds.any() ? kMostBends : 0));
           },
       // More pairs save evaluations, with little gain past 100. Take as many as fit in 64 MB.
       .complete =

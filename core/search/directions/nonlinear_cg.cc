@@ -60,7 +60,7 @@ MethodInfo CgMethod(std::string_view name, std::string_view summary, Beta beta) 
               [beta](const Spec& spec, const Box& box) {
                 return MakeSearch(spec, box, std::make_unique<NonlinearCg>(beta));
               },
-          .peak_vectors = [](const Spec& /*spec*/) { return kSearchVectors; }};
+          .peak_vectors = [](const Spec& spec) { return SearchVectors(spec); }};
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ MethodInfo SteepestDescentMethod() {
               [](const Spec& spec, const Box& box) {
                 return MakeSearch(spec, box, std::make_unique<SteepestDescent>());
               },
-          .peak_vectors = [](const Spec& /*spec*/) { return kSearchVectors; }};
+          .peak_vectors = [](const Spec& spec) { return SearchVectors(spec); }};
 }
 
 }  // namespace gradus::core
