@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+from geometries import geometry
 from objectives import rosenbrock
 
 import gradus
@@ -257,3 +258,25 @@ def test_loss_that_decays_for_ever_ends(solve):
     result = solve(lambda x: (np.logaddexp(0, -x[0]), -1 / (1 + np.exp(x))), [0])
     assert result.success, result.message
     assert result.nfev < 500
+
+
+@every_search
+def test_first_trial_on_a_molecule_is_modest(client, method):
+    atoms = geometry("ethanol")
+    atoms.center(vacuum=5)
+    session = client.create(atoms.positions, method, ephemeral=True)
+    session.tell(-atoms.get_forces(), atoms.get_potential_energy())
+    assert np.linalg.norm(session.ask() - atoms.positions, axis=1).max() < 0.3
+
+
+@every_search
+def test_search_that_crawls_along_a_steep_crease_gives_up_soon(solve, method):
+    def crease(x):
+        across = x[1] - x[0] ** 2
+        return 1e16 * abs(across) + (x[0] - 9) ** 2, 1e16 * np.sign(across) * np.array(
+            [-2 * x[0], 1]
+        ) + [2 * (x[0] - 9), 0]
+
+    result = solve(crease, [-1.2, 1.1], method)
+    assert result.nfev < 300
+    assert not result.success or result.x == pytest.approx([9, 81], abs=1e-3), result.message

@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import contextlib
-import dataclasses
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,6 +19,7 @@ from gradus._differences import FiniteDifferences
 from gradus._errors import InvalidArgument
 from gradus._objective import Evaluation, Objective
 from gradus._progress import ProgressLine
+from gradus._run import Run
 from gradus._session import Session
 
 # SciPy's status codes.
@@ -34,11 +34,6 @@ _ALL_FIXED = "All independent variables were fixed by bounds."
 # tolerance and a share of the first max|g|, so that an objective in small units does not count as
 # converged at its start.
 _RULE_TOLERANCE, _RULE_SHARE_OF_FIRST, _RULE_STEPS = 1e-6, 1e-3, 100_000
-
-# Two evaluations at one point are of the same objective if they agree to this share.
-_SAME = {np.dtype("f8"): 1e-9, np.dtype("f4"): 1e-5}
-# If they do not, a second evaluation shows the noise, and they may differ by this many times that.
-_NOISE_MARGIN = 30
 
 # `hess_inv` is made from this many moves, as L-BFGS-B's is by default.
 _PAIRS = 10
@@ -58,107 +53,6 @@ class Result(OptimizeResult):  # type: ignore[misc]
     njev: int
     nit: int
     names: list[str]  # It is there only if the parameters have names.
-
-
-@dataclasses.dataclass
-class _Run:
-    """A session, and the user's functions that answer its queries."""
-
-    session: Session
-    objective: Objective
-    hessp: Callable[..., Any] | None
-    element_wise: bool
-    pairs: collections.deque[tuple[Array, Array]]
-    latest: Evaluation | None = None
-    lowest: Evaluation | None = None
-    iterate: Evaluation | None = None
-
-    def evaluate(self, x: Array) -> Evaluation:
-        """It does not call the objective for a point that it still has the evaluation of."""
-        for known in (self.iterate, self.lowest, self.latest):
-            if known is not None and np.array_equal(known.point, x):
-                return known
-        return self._evaluate_anew(x)
-
-    def _evaluate_anew(self, x: Array) -> Evaluation:
-        self.latest = self.objective(x)
-        if self.latest.is_defined and (
-            self.lowest is None or self.latest.value <= self.lowest.value
-        ):
-            self.lowest = self.latest
-        return self.latest
-
-    def answer(self, known: Evaluation | None = None) -> bool:
-        """Answers the pending query. It gives False if the objective is undefined at the start."""
-        session = self.session
-        if session.want == "product":
-            if self.hessp is None:
-                raise InvalidArgument(
-                    f"{session.method} needs hessp(x, d), the product of the matrix and d"
-                )
-            session.tell(self.hessp(session.solution(), session.ask().copy(), *self.objective.args))
-            return True
-        x, before = session.ask(), session.progress
-        at = known if known and np.array_equal(known.point, x) else self._evaluate_anew(x)
-        if not at.is_defined and before.gradient_norm is None:
-            return False
-        session.tell(at.gradient, at.value)
-        moved = session.progress.iterations > before.iterations or before.gradient_norm is None
-        if moved and not self.element_wise:
-            self._accept(at if at.value == session.progress.value else self.lowest)
-        return True
-
-    def _accept(self, at: Evaluation | None) -> None:
-        if at is not None and self.iterate is not None:
-            s = (at.point - self.iterate.point).ravel().astype(float)
-            y = (at.gradient - self.iterate.gradient).ravel().astype(float)
-            if s @ y > 0:
-                self.pairs.append((s, y))
-        self.iterate = at
-
-    def notice_change(self, fingerprint: str, box: tuple[Array, Array]) -> Evaluation | None:
-        """Starts again from the solution if the session was of another objective.
-
-        It gives the evaluation that it made to find out, if it made one.
-        """
-        session, seen = self.session, self.session.progress
-        stored = session.describe().spec.fingerprint
-        is_edited = stored not in ("", fingerprint)
-        at, changed = None, False
-        if seen.gradient_norm is not None and (is_edited or not session.running):
-            at = self.evaluate(session.solution())
-            # An element-wise rule moves after each evaluation, unless that one converged.
-            is_comparable = not self.element_wise or seen.state == "converged"
-            changed = not self._agrees(at, box) if is_comparable else is_edited
-        if changed:
-            warnings.warn(
-                f"session {session.id!r} was minimising another objective; it goes on from its "
-                "solution with this one",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        # The edit may have mended the gradient, and left the value as it was.
-        changed |= is_edited and seen.state == "stalled"
-        if changed or stored != fingerprint:
-            session.update(objective_changed=changed, fingerprint=fingerprint)
-        return at
-
-    def _agrees(self, at: Evaluation, box: tuple[Array, Array]) -> bool:
-        """Whether an evaluation at the solution is the one that the session has."""
-        seen, x = self.session.progress, at.point.ravel()
-        value = at.value if seen.value is None else seen.value
-        # Rounding may differ between machines, and near a minimum it is most of the gradient. A rule's
-        # norm has its weight decay in it.
-        norm = np.abs(np.clip(at.gradient.ravel(), x - box[1], x - box[0])).max()
-        norm_error = 0 if self.element_wise else norm - 2 * (seen.gradient_norm or 0)
-        value_error = abs(at.value - value) - _SAME[x.dtype] * abs(value)
-        if value_error <= 0 and norm_error <= 0:
-            return True
-        again = self.objective(at.point)
-        return bool(
-            value_error <= _NOISE_MARGIN * abs(again.value - at.value)
-            and norm_error <= _NOISE_MARGIN * np.abs(again.gradient - at.gradient).max()
-        )
 
 
 def _as_iteration_callback(callback: Callable[..., Any]) -> Callable[[Session], Any]:
@@ -181,7 +75,7 @@ def _scale_rule_tolerance(session: Session) -> None:
 
 
 def _step_until_stopped(
-    run: _Run,
+    run: Run,
     known: Evaluation | None,
     after_step: Callable[[], None],
     after_iteration: list[Callable[[Session], Any]],
@@ -231,6 +125,26 @@ def _differences(
             concurrent.futures.ProcessPoolExecutor(processes)
         ).map
     return differences
+
+
+def _defaults(element_wise: bool, session_id: str | None, objective: Objective) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    if element_wise:
+        defaults |= {"gradient_tolerance": _RULE_TOLERANCE, "max_steps": _RULE_STEPS}
+    if session_id is None:
+        return defaults | {"ttl": _session.UNNAMED_TTL}
+    return defaults | {"fingerprint": objective.fingerprint()}
+
+
+def _reworded(
+    message: str, state: str, options: _scipy_options.Options, objective: Objective, all_fixed: bool
+) -> str:
+    """The server's reason, in the terms of the call that the user made."""
+    if state == "step_limit" and np.isfinite(options.maxfun):
+        return _EVALUATION_LIMIT
+    if state == "stalled" and objective.uses_differences:
+        return f"{message}. This gradient came from differences, so give scales, or a jac"
+    return _ALL_FIXED if state == "converged" and all_fixed else message
 
 
 def _result(
@@ -313,14 +227,7 @@ def minimize(
         if hessp is not None and not info.needs_products:
             message = f"{method} does not use Hessian-vector product information (hessp)."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        defaults: dict[str, Any] = {}
-        if info.element_wise:
-            defaults |= {"gradient_tolerance": _RULE_TOLERANCE, "max_steps": _RULE_STEPS}
-        if session_id is None:
-            defaults["ttl"] = _session.UNNAMED_TTL
-        else:
-            defaults["fingerprint"] = objective.fingerprint()
-        chosen = defaults | own.settings
+        chosen = _defaults(info.element_wise, session_id, objective) | own.settings
         session = client.create(
             start, method, session_id=session_id, resume=session_id is not None, **chosen
         )
@@ -329,7 +236,7 @@ def minimize(
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 
-        run = _Run(session, objective, hessp, info.element_wise, pairs)
+        run = Run(session, objective, hessp, info.element_wise, pairs)
         scales_tolerance = info.element_wise and "gradient_tolerance" not in own.settings
         earlier_steps = session.progress.steps
         if scales_tolerance and earlier_steps > 0:
@@ -360,13 +267,8 @@ def minimize(
             status, message = _step_until_stopped(run, None, after_step, after_iteration, limit)
         at = run.evaluate(session.solution())
 
-    if session.progress.state == "step_limit" and np.isfinite(own.maxfun):
-        message = _EVALUATION_LIMIT
-    if objective.uses_differences and session.progress.state == "stalled":
-        message += ". This gradient came from differences, so give scales, or a jac"
     is_fixed = np.broadcast_to(box[0] == box[1], start.size).reshape(start.shape)
-    if is_fixed.all() and status == _SUCCESS:
-        message = _ALL_FIXED
+    message = _reworded(message, session.progress.state, own, objective, bool(is_fixed.all()))
     if objective.uses_differences:  # They cannot measure a parameter that may not move.
         at = at._replace(gradient=np.where(is_fixed, np.nan, at.gradient))
     if disp and message == _ITERATION_LIMIT:
