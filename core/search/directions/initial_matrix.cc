@@ -8,7 +8,7 @@
 namespace gradus::core {
 namespace {
 
-// On CUTEst, the count of evaluations moves by under 2% when one of these is halved or doubled.
+// CUTEst needs the same evaluations, to 2%, for a fading of 0.5 to 0.85 or a pull of 0.01 to 0.5.
 constexpr double kFading = 0.7;  // What a pair weighs in the learned diagonal, beside the next.
 constexpr double kPull = 0.03;   // What the last diagonal weighs, beside the first pair.
 
