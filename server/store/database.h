@@ -42,6 +42,9 @@ class Sql {
 
   // Runs one statement, a literal with parameters $1, $2, ..., and shows each row to `visit`.
   virtual absl::Status Query(const char* sql, Parameters parameters, Visitor visit) = 0;
+  // Runs a statement within a transaction, and need not wait for it. If it fails, a later call on
+  // this connection may be the one that says so.
+  virtual absl::Status Send(const char* sql, Parameters parameters) { return Run(sql, parameters); }
   // Runs statements that have no parameters.
   virtual absl::Status RunScript(const std::string& sql) = 0;
 

@@ -43,7 +43,7 @@ absl::Status InsertRecord(Sql& sql, const RecordName& name, uint64_t head_checks
     payload.reserve(blob.size);
     for (const std::string_view part : record.payload) payload += part;
   }
-  return sql.Run("INSERT INTO gradus.session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+  return sql.Send("INSERT INTO gradus.session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
                  {name.uid, static_cast<uint64_t>(name.kind), name.revision, head_checksum, blob.id,
                   blob.size, RecordChecksum(name, blob, record.header), record.header, payload});
 }

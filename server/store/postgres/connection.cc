@@ -15,12 +15,10 @@ namespace {
 // The settings last for one transaction, because a pool such as PgBouncer may run the next on
 // another connection. A replica that freezes in mid-transaction holds a session's row until the
 // first time-out ends it.
-constexpr const char* kBegin = R"(
-  BEGIN ISOLATION LEVEL READ COMMITTED;
-  SET LOCAL idle_in_transaction_session_timeout = '3s';
-  SET LOCAL lock_timeout = '10s';
-  SET LOCAL client_min_messages = warning;
-  SET LOCAL synchronous_commit = )";
+constexpr const char* kSettings = R"(
+  SELECT set_config('idle_in_transaction_session_timeout', '3s', true),
+    set_config('lock_timeout', '10s', true), set_config('client_min_messages', 'warning', true),
+    set_config('synchronous_commit', '{}', true))";
 
 // libpq ends the password at a '/' or an '@', and quotes the rest in its errors as a host or a
 // port.
@@ -114,26 +112,40 @@ absl::StatusOr<std::unique_ptr<Postgres>> Postgres::Connect(const std::string& u
       const uint64_t applies,
       connection->Number(
           "SELECT count(*) WHERE current_setting('synchronous_commit') = 'remote_apply'"));
-  connection->begin_ = std::string(kBegin) + (applies != 0 ? "remote_apply" : "on");
+  connection->settings_ = fmt::format(kSettings, applies != 0 ? "remote_apply" : "on");
   return connection;
 }
 
 Postgres::~Postgres() { PQfinish(connection_); }
 
 absl::Status Postgres::Query(const char* sql, Parameters parameters, Visitor visit) {
+  GRADUS_RETURN_IF_ERROR(Send(sql, parameters));
+  return Finish(visit);
+}
+
+// Statements wait in libpq's pipeline until one is needed, and then share a round trip.
+absl::Status Postgres::Send(const char* sql, Parameters parameters) {
   Bindings bound;
   for (const Parameter& parameter : parameters) std::visit(bound, parameter);
-  return Await(
+  if (PQenterPipelineMode(connection_) == 0 ||
       PQsendQueryParams(connection_, sql, bound.count, bound.types.data(), bound.values.data(),
-                        bound.lengths.data(), bound.formats.data(), 1) != 0,
-      visit);
+                        bound.lengths.data(), bound.formats.data(), 1) == 0)
+    return Failure();
+  ++unanswered_;
+  return absl::OkStatus();
 }
 
+// A pipeline cannot take a script.
 absl::Status Postgres::RunScript(const std::string& sql) {
-  return Await(PQsendQuery(connection_, sql.c_str()) != 0, [](const Row& /*row*/) {});
+  if (unanswered_ > 0) GRADUS_RETURN_IF_ERROR(Finish([](const Row& /*row*/) {}));
+  if (PQsendQuery(connection_, sql.c_str()) == 0) return Failure();
+  return Await([](const Row& /*row*/) {});
 }
 
-absl::Status Postgres::Begin() { return RunScript(begin_); }
+absl::Status Postgres::Begin() {
+  GRADUS_RETURN_IF_ERROR(Send("BEGIN ISOLATION LEVEL READ COMMITTED", {}));
+  return Send(settings_.c_str(), {});
+}
 
 // If its wait for a synchronous standby is cancelled, PostgreSQL commits with only a warning.
 absl::Status Postgres::Commit() {
@@ -152,8 +164,23 @@ absl::Status Postgres::TryReading(absl::FunctionRef<absl::Status()> read) {
   return status;
 }
 
-absl::Status Postgres::Await(bool sent, Visitor visit) {
-  absl::Status status = sent ? absl::OkStatus() : Failure();
+absl::Status Postgres::RollBack() {
+  return PQtransactionStatus(connection_) == PQTRANS_IDLE ? absl::OkStatus() : RunScript("ROLLBACK");
+}
+
+// Waits for all that is in the pipeline, and shows the rows of the last statement to `visit`.
+absl::Status Postgres::Finish(Visitor visit) {
+  const auto ignore = [](const Row& /*row*/) {};
+  absl::Status status = PQpipelineSync(connection_) != 0 ? absl::OkStatus() : Failure();
+  for (; unanswered_ > 0; --unanswered_) status.Update(Await(unanswered_ == 1 ? visit : Visitor(ignore)));
+  status.Update(Await(ignore));  // This is the answer to the sync.
+  if (PQexitPipelineMode(connection_) == 0) status.Update(Failure());
+  return status;
+}
+
+// Waits for the results of one statement or script.
+absl::Status Postgres::Await(Visitor visit) {
+  absl::Status status;
   while (true) {
     while (PQisBusy(connection_) != 0) {
       pollfd readable{.fd = PQsocket(connection_), .events = POLLIN};
@@ -162,7 +189,7 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
       if (PQconsumeInput(connection_) == 0) return Failure();
     }
     const std::unique_ptr<PGresult, void (*)(PGresult*)> result(PQgetResult(connection_), PQclear);
-    if (!result) return status;
+    if (!result || PQresultStatus(result.get()) == PGRES_PIPELINE_SYNC) return status;
     if (PQresultStatus(result.get()) == PGRES_FATAL_ERROR) status.Update(Failure(result.get()));
     changed_ = std::strtoull(PQcmdTuples(result.get()), nullptr, 10) > 0;
     for (int row = 0; row < PQntuples(result.get()); ++row) visit(PostgresRow(result.get(), row));
@@ -170,13 +197,14 @@ absl::Status Postgres::Await(bool sent, Visitor visit) {
 }
 
 bool Postgres::reusable() const {
-  return !read_only_ && PQtransactionStatus(connection_) == PQTRANS_IDLE;
+  return !read_only_ && PQpipelineStatus(connection_) == PQ_PIPELINE_OFF && PQtransactionStatus(connection_) == PQTRANS_IDLE;
 }
 
 absl::Status Postgres::Failure(const pg_result* result) {
   const char* field = PQresultErrorField(result, PG_DIAG_SQLSTATE);
   const std::string_view code = field != nullptr ? field : "";
-  std::string message = PQerrorMessage(connection_);
+  std::string message =
+      result != nullptr ? PQresultErrorMessage(result) : PQerrorMessage(connection_);
   message = message.substr(0, message.find('\n'));
   // The codes are read_only_sql_transaction, disk_full, data_corrupted and index_corrupted.
   if (code == "25006") read_only_ = true;

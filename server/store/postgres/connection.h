@@ -17,6 +17,7 @@ class Postgres final : public Sql {
   ~Postgres() override;
 
   absl::Status Query(const char* sql, Parameters parameters, Visitor visit) override;
+  absl::Status Send(const char* sql, Parameters parameters) override;
   bool changed() const override { return changed_; }
   absl::Status RunScript(const std::string& sql) override;
   absl::Status TryReading(absl::FunctionRef<absl::Status()> read) override;
@@ -25,6 +26,7 @@ class Postgres final : public Sql {
   // succeed.
   absl::Status Begin();
   absl::Status Commit();
+  absl::Status RollBack();
 
   // Waits for answers without limit, for statements that may rightly take long.
   void DisableTimeout() { timeout_ms_ = -1; }
@@ -35,11 +37,13 @@ class Postgres final : public Sql {
 
  private:
   explicit Postgres(pg_conn* connection) : connection_(connection) {}
-  absl::Status Await(bool sent, Visitor visit);
+  absl::Status Finish(Visitor visit);
+  absl::Status Await(Visitor visit);
   absl::Status Failure(const pg_result* result = nullptr);
 
   pg_conn* const connection_;
-  std::string begin_;
+  std::string settings_;
+  int unanswered_ = 0;  // The statements in the pipeline.
   bool changed_ = false;
   bool warned_ = false;
   bool read_only_ = false;

@@ -22,7 +22,8 @@ class Pool final : public Database {
       results[i] = WithConnection([&](Postgres& sql) {
         absl::Status status = sql.Begin();
         if (status.ok()) status = job(i, sql);
-        status.Update(status.ok() ? sql.Commit() : sql.Run("ROLLBACK"));
+        if (status.ok()) status = sql.Commit();
+        if (!status.ok()) sql.RollBack().IgnoreError();
         return status;
       });
     }
