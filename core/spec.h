@@ -87,4 +87,7 @@ struct Spec {
   GRADUS_FIELDS(stop, names, clipping, groups, row_size)
 };
 
+// Whether a search goes by the objective's values as well as by its gradients.
+inline bool UsesValues(const Spec& spec) { return spec.hyperparameters["gradients_only"] == 0; }
+
 }  // namespace gradus::core

@@ -1,6 +1,7 @@
 #include "gradus/core/search/convergence.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "gradus/core/linalg/algebra.h"
@@ -54,6 +55,13 @@ constexpr uint64_t kPatienceOfIntegral = 200;
 // have not are tried with a move of the second share of their reach.
 constexpr double kResponded = 1e-4;
 constexpr double kExploringShare = 1e-2;
+
+// A search is crawling if an iteration gains under the first share of the depth, while some
+// gradient is still the second share of its peak. It is checked from this iteration on, at each
+// power of two.
+constexpr double kCrawl = 1e-6;
+constexpr double kUnchanged = 0.9;
+constexpr uint64_t kFirstCheckForCrawl = 16;
 
 // A slope is lost in noise if it is within this many times the noise that was measured, and has
 // fallen to this share of its peak, since a gradient that is all noise says nothing.
@@ -199,14 +207,14 @@ bool Convergence::HasStoppedGaining(uint64_t iteration) const {
   return iteration - last > kLeastPatience + last / 4;
 }
 
-void Convergence::ShrinkGuessedScales() {
+Vector Convergence::ShrunkStart() const {
   const Evidence& evidence = search_.evidence;
   const double range = Range();
-  if (evidence.peak_gradient.empty() || !(range > 0)) return;
+  if (evidence.peak_gradient.empty() || !(range > 0)) return search_.start;
   const auto shrunk = [=](double start, double peak) {
     return std::min(start == 0 ? 1 : std::abs(start), kLargestGuess * range / peak);
   };
-  search_.start = Map(shrunk, search_.start, evidence.peak_gradient).As(spec_.data_type);
+  return Map(shrunk, search_.start, evidence.peak_gradient).As(spec_.data_type);
 }
 
 bool Convergence::HasGainedSinceStuck(uint64_t iteration) const {
@@ -218,12 +226,16 @@ bool Convergence::HasGainedSinceStuck(uint64_t iteration) const {
           (uses_values_ || slope_ > kWithinNoise * search_.evidence.slope_noise));
 }
 
+double Convergence::LastSlope() const {
+  return TolerancesFor(spec_.data_type).last_slope * Variation();
+}
+
 bool Convergence::IsStuckAtMinimum(const ProbeFindings& found, bool last_try) const {
   if (found.odd_gradient || found.odd_value) return false;
   if (IsLevel() || IsZero()) return true;
-  const double last_slope = TolerancesFor(spec_.data_type).last_slope * Variation();
-  return last_try && (IsInNoise() || kWithinProbe * slope_ <= found.slope_change ||
-                      (!found.wrong_gradient && slope_ <= last_slope));
+  return last_try && found.steady_slope <= LastSlope() &&
+         (IsInNoise() || kWithinProbe * slope_ <= found.slope_change ||
+          (!found.wrong_gradient && slope_ <= LastSlope()));
 }
 
 StallCause Convergence::CauseOfStall(const ProbeFindings& found) const {
@@ -231,16 +243,31 @@ StallCause Convergence::CauseOfStall(const ProbeFindings& found) const {
   if (IsStuckAtMinimum(found, /*last_try=*/true)) return StallCause::kNoise;
   if (found.wrong_gradient) return StallCause::kWrongGradient;
   if (found.odd_gradient || found.odd_value) return StallCause::kNotSmooth;
-  return slope_ <= kWithinNoise * found.slope_noise ? StallCause::kNoise : StallCause::kNoProgress;
+  const bool is_noise =
+      slope_ <= kWithinNoise * found.slope_noise && found.steady_slope <= LastSlope();
+  return is_noise ? StallCause::kNoise : StallCause::kNoProgress;
+}
+
+// It moves the parameters whose gradients are still above `share` of their peaks.
+Vector Convergence::MoveOfUnresponsive(double share) const {
+  return Map(
+      [=](double g, double peak, double reach) {
+        return std::abs(g) > share * peak ? -std::copysign(kExploringShare * reach, g) : 0;
+      },
+      search_.iterate.gradient, search_.evidence.peak_gradient, reach_);
 }
 
 std::pair<Vector, uint64_t> Convergence::UnexploredMove() const {
-  const Vector move = Map(
-      [](double g, double peak, double reach) {
-        return std::abs(g) > kResponded * peak ? -std::copysign(kExploringShare * reach, g) : 0;
-      },
-      search_.iterate.gradient, search_.evidence.peak_gradient, reach_);
+  const Vector move = MoveOfUnresponsive(kResponded);
   return {move, move.size() - std::ranges::count(move.values<double>(), 0.0)};
+}
+
+std::optional<Vector> Convergence::MoveOutOfCrawl(double fall, uint64_t iteration) const {
+  if (iteration < kFirstCheckForCrawl || !std::has_single_bit(iteration) ||
+      !(fall < kCrawl * Depth()))
+    return std::nullopt;
+  const Vector move = MoveOfUnresponsive(kUnchanged);
+  return MaxAbs(move) > 0 ? std::optional(move) : std::nullopt;
 }
 
 Vector Convergence::Growth() const {

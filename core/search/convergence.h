@@ -16,8 +16,6 @@
 
 namespace gradus::core {
 
-inline bool UsesValues(const Spec& spec) { return spec.hyperparameters["gradients_only"] == 0; }
-
 enum class StallCause : uint8_t {
   kNoDirection,
   kWrongGradient,
@@ -64,8 +62,8 @@ class Convergence {
   bool HasStoppedGaining(uint64_t iteration) const;
 
   // A scale that was guessed is too large if a move of that size would have changed the value by
-  // far more than all of it. This corrects those, after which the object is out of date.
-  void ShrinkGuessedScales();
+  // far more than all of it. This gives the search's `start` with those corrected.
+  Vector ShrunkStart() const;
 
   // Whether the search has come any further since it was last stuck.
   bool HasGainedSinceStuck(uint64_t iteration) const;
@@ -78,6 +76,9 @@ class Convergence {
   // A parameter whose gradient has always been about what it is now may be far from its minimum, in
   // units much larger than its size. This gives a move that tries all such, and their number.
   std::pair<Vector, uint64_t> UnexploredMove() const;
+  // Such a parameter can also keep a search from the stop rule, by gaining a little for ever. This
+  // gives a move that tries it alone, if the latest fall in value looks like that.
+  std::optional<Vector> MoveOutOfCrawl(double fall, uint64_t iteration) const;
 
   // Whether the value has levelled off only because some parameters are on their way to infinity.
   bool HasRunAway() const;
@@ -92,9 +93,11 @@ class Convergence {
   double Depth() const;
   bool TrustsFall(uint64_t iteration) const;
   double LeastGain() const;
+  double LastSlope() const;
   bool IsLevel() const;
   bool IsZero() const;
   bool IsInNoise() const;
+  Vector MoveOfUnresponsive(double share) const;
   Vector Growth() const;
   std::string NameOfLargest(const Vector& vector) const;
 

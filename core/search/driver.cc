@@ -7,6 +7,11 @@
 namespace gradus::core {
 namespace {
 
+// A search of a well-scaled problem seldom takes more iterations than the first, plus the second
+// for each parameter.
+constexpr uint64_t kUsualIterations = 100;
+constexpr uint64_t kUsualIterationsEach = 10;
+
 SearchState& SearchOf(State& state) { return std::get<SearchState>(state.method); }
 
 class SearchDriver final : public Method {
@@ -45,6 +50,13 @@ class SearchDriver final : public Method {
     State& next = change.state;
     if (next.progress.state == RunState::kStalled || next.progress.state == RunState::kStepLimit)
       On(next).Report(SearchOf(next).best);
+    if (next.progress.state == RunState::kStepLimit && !units_.has_scales() &&
+        next.progress.iterations >
+            kUsualIterations + kUsualIterationsEach * Solution(next).size()) {
+      next.progress.stop_reason +=
+          ". So many iterations suggest bad scaling: set scales to the typical size of each "
+          "parameter";
+    }
     // After a stall there is no trial to go on with, should the run be reopened.
     if (!stalled) return;
     SearchOf(next).memory = {};

@@ -25,6 +25,9 @@ constexpr double kCoarseBend = 1e-4;
 // A gradient is wrong if it mispredicts the change in value by this share.
 constexpr double kWrongShare = 0.2;
 
+// A gradient that keeps its value to this share at all three points is not noise.
+constexpr double kSteady = 1e-3;
+
 // The change in value from `a` to `b` by the trapezoid rule, which is exact for a quadratic.
 double PredictedChange(const EvaluatedPoint& a, const EvaluatedPoint& b) {
   return Dot(Plus(a.gradient, 1, b.gradient), Plus(b.point, -1, a.point)) / 2;
@@ -45,7 +48,12 @@ ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
   const Vector far_change = Plus(further.gradient, -1, nearer.gradient);
   const Vector bends = Plus(far_change, -1, Plus(nearer.gradient, -1, at.gradient));
   const double bend = slope(bends);
-  ProbeFindings found{.slope_change = slope(far_change)};
+  const auto if_steady = [](double g, double near, double far) {
+    return std::max(std::abs(near - g), std::abs(far - g)) < kSteady * std::abs(g) ? g : 0;
+  };
+  ProbeFindings found{
+      .slope_change = slope(far_change),
+      .steady_slope = slope(Map(if_steady, at.gradient, nearer.gradient, further.gradient))};
   found.odd_gradient = bend > kOddness * found.slope_change;
   const double bend_in_value = std::abs(Dot(bends, Plus(nearer.point, -1, at.point)));
   if (!found.odd_gradient && bend > kCoarseBend * found.slope_change &&

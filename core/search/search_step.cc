@@ -165,7 +165,8 @@ SearchStep::Stall SearchStep::Accept(const LineSearch& line) {
   if (!spec_.stop.gradient_tolerance && convergence.HasConverged(predicted_fall, iteration))
     return Explore();
   if (convergence.HasStoppedGaining(iteration)) return BeginProbe();
-  return BeginOrRestart(next, convergence);
+  const std::optional<Vector> escape = convergence.MoveOutOfCrawl(-end.change, iteration);
+  return BeginOrRestart(escape ? Along(*escape) : next, convergence);
 }
 
 // Ends a line search that has found no step that meets the Wolfe conditions.
@@ -213,7 +214,7 @@ SearchStep::Stall SearchStep::Succeed(const Convergence& convergence) {
 SearchStep::Stall SearchStep::BeginProbe() {
   search_.line_search.reset();
   search_.probe.emplace();
-  Judging().ShrinkGuessedScales();
+  search_.start = Judging().ShrunkStart();
   search_.outdated = false;
   search_.direction = ProbeMove(search_.iterate, Judging().reach()).As(spec_.data_type);
   state_.request().point = ray().At(1);

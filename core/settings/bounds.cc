@@ -22,18 +22,18 @@ T RoundUp(double bound) {
   return rounded > 0 ? std::numeric_limits<T>::min() : 0;
 }
 
-absl::Status CheckLength(const Vector& side, std::string_view name, size_t dimension) {
-  if (side.size() <= 1 || side.size() == dimension) return absl::OkStatus();
-  return Error(kWrongLength, "bounds.{} has {} values; it needs 1, or {} for one per parameter",
-               name, side.size(), dimension);
-}
-
 }  // namespace
+
+absl::Status CheckOneOrEach(const Vector& setting, std::string_view name, size_t dimension) {
+  if (setting.size() <= 1 || setting.size() == dimension) return absl::OkStatus();
+  return Error(kWrongLength, "{} has {} values; it needs 1, or {} for one per parameter", name,
+               setting.size(), dimension);
+}
 
 absl::StatusOr<Box> Box::Make(const Bounds& bounds, DataType type, size_t dimension) {
   if (!bounds.any()) return Box{};
-  GRADUS_RETURN_IF_ERROR(CheckLength(bounds.lower, "lower", dimension));
-  GRADUS_RETURN_IF_ERROR(CheckLength(bounds.upper, "upper", dimension));
+  GRADUS_RETURN_IF_ERROR(CheckOneOrEach(bounds.lower, "bounds.lower", dimension));
+  GRADUS_RETURN_IF_ERROR(CheckOneOrEach(bounds.upper, "bounds.upper", dimension));
   Box box{.lower = Vector::Allocate(type, dimension), .upper = Vector::Allocate(type, dimension)};
   return WithType(type, [&]<class T>(T) -> absl::StatusOr<Box> {
     for (size_t i = 0; i < dimension; ++i) {

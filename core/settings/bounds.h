@@ -23,4 +23,8 @@ struct Box {
 // the point's type explains.
 absl::Status CheckInside(const Bounds& bounds, const Vector& point, std::string_view name);
 
+// Refuses a setting that has neither one value for all parameters nor one for each, unless it is
+// empty.
+absl::Status CheckOneOrEach(const Vector& setting, std::string_view name, size_t dimension);
+
 }  // namespace gradus::core

@@ -46,10 +46,10 @@ absl::StatusOr<Hyperparameters> ResolveHyperparameters(std::string_view method,
   Hyperparameters resolved;
   for (const Hyperparameter& row : table) {
     const double* found = given.Find(row.name);
-    if (found == nullptr && !row.default_value) continue;
-    const double value = found != nullptr ? *found : row.default_value.value_or(NAN);
-    GRADUS_RETURN_IF_ERROR(CheckRange(row.name, value, row.range, type));
-    resolved.Set(row.name, value);
+    const std::optional<double> value = found != nullptr ? *found : row.default_value;
+    if (!value) continue;
+    GRADUS_RETURN_IF_ERROR(CheckRange(row.name, *value, row.range, type));
+    resolved.Set(row.name, *value);
   }
   return resolved;
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "gradus/core/settings/bounds.h"
 #include "gradus/core/settings/hyperparameters.h"
 #include "gradus/core/settings/stop_rules.h"
 
@@ -37,10 +38,7 @@ absl::Status CheckCapabilities(const Capabilities& method, const Spec& spec) {
 
 absl::Status CheckScales(const Spec& spec, size_t dimension) {
   const Vector& scales = spec.scales;
-  if (scales.size() > 1 && scales.size() != dimension) {
-    return Error(kWrongLength, "scales has {} values; it needs 1, or {} for one per parameter",
-                 scales.size(), dimension);
-  }
+  GRADUS_RETURN_IF_ERROR(CheckOneOrEach(scales, "scales", dimension));
   for (size_t i = 0; i < scales.size(); ++i) {
     if (kAboveZero.Holds(scales[i]) && std::isnormal(static_cast<float>(scales[i]))) continue;
     GRADUS_RETURN_IF_ERROR(
@@ -153,7 +151,7 @@ absl::StatusOr<Spec> ResolveSpec(const MethodInfo& info, Spec spec, size_t dimen
   GRADUS_RETURN_IF_ERROR(CheckCapabilities(info.capabilities, spec));
   GRADUS_RETURN_IF_ERROR(CheckScales(spec, dimension));
   GRADUS_RETURN_IF_ERROR(CheckNames(spec.names, dimension));
-  if (spec.stop.value_tolerance && spec.hyperparameters["gradients_only"] != 0)
+  if (spec.stop.value_tolerance && !UsesValues(spec))
     return Error(kBadSetting,
                  "gradients_only cannot honour stop.value_tolerance: it uses no values");
   GRADUS_RETURN_IF_ERROR(CheckSchedule(spec.schedule));

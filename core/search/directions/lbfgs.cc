@@ -149,7 +149,7 @@ class Lbfgs final : public Direction {
   explicit Lbfgs(const Spec& spec)
       : most_pairs_(static_cast<ptrdiff_t>(spec.hyperparameters["memory"])),
         type_(spec.data_type),
-        by_size_(spec.hyperparameters["gradients_only"] == 0) {}
+        by_size_(UsesValues(spec)) {}
 
   double wolfe_c2() const override { return 0.9; }
   bool tolerates_overshoot() const override { return true; }

@@ -65,22 +65,27 @@ def test_linear_fit_is_a_success_from_zero_and_from_its_answer(solve, method, at
     assert result.nfev < 30 or not at_answer
 
 
-# Steepest descent takes a hundred thousand steps in this valley.
-@pytest.mark.parametrize("method", SEARCHES[:3])
-@pytest.mark.parametrize(("factor", "offset"), [(1e-9, 0), (1e9, 0), (1, 1e6), (1, -1e6)])
+# Steepest descent takes a hundred thousand steps in this valley, so it tries only one form.
+@pytest.mark.parametrize(
+    ("method", "factor", "offset"),
+    [(m, *form) for m in SEARCHES[:3] for form in [(1e-9, 0), (1e9, 0), (1, 1e6), (1, -1e6)]]
+    + [("steepest_descent", 1e-9, 0)],
+)
 def test_units_and_offset_of_the_value_do_not_move_the_ending(solve, method, factor, offset):
     def valley(point):
         x, y = point
         gradient = [-200 * x * (y - x * x) - 2 * (2 - x), 100 * (y - x * x)]
         return factor * (50 * (y - x * x) ** 2 + (2 - x) ** 2) + offset, factor * np.array(gradient)
 
-    result = solve(valley, [-3, -3], method)
+    result = solve(valley, [-3, -3], method, max_steps=200_000)
     assert result.success, result.message
     assert result.x == pytest.approx([2, 4], abs=1e-3)
 
 
 @every_search
-@pytest.mark.parametrize("units", [[1e-6, 1e6], [1e-9, 1, 1e9], [1e8, 1], [1e-8, 1e-8]])
+@pytest.mark.parametrize(
+    "units", [[1e-6, 1e6], [1e-9, 1, 1e9], [1e8, 1], [1, 1e7, 30], [1e-8, 1e-8]]
+)
 @pytest.mark.parametrize("start", ["zero", "one", "typical", "boxed"])
 def test_parameters_of_very_different_sizes_are_all_found(solve, method, units, start):
     units = np.array(units)
@@ -91,7 +96,19 @@ def test_parameters_of_very_different_sizes_are_all_found(solve, method, units, 
         assert (result.success, result.x / units) == (True, pytest.approx(1, abs=1e-4)), (
             result.message
         )
-    elif method != "steepest_descent" or result.nfev < 2000:  # It may still be creeping downhill.
+    else:
+        assert "scales" in result.message
+
+
+@every_search
+@pytest.mark.parametrize(
+    "units", [[90, 2e-7, 2e5, 4e4], [2e3, 8e6, 7e-7, 5e3, 7e6], [70, 3e-8, 3e3, 2e-8, 1e4]]
+)
+def test_steep_wall_in_one_parameter_is_not_taken_for_noise_in_the_others(solve, method, units):
+    result = solve(in_units(bowl, np.array(units)), np.ones(len(units)), method, max_steps=2000)
+    if result.success:
+        assert result.x / units == pytest.approx(1, abs=1e-4), result.message
+    else:
         assert "scales" in result.message
 
 
