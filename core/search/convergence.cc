@@ -59,9 +59,11 @@ constexpr double kExploringShare = 1e-2;
 // A search is crawling if an iteration gains under the first share of the depth, while some
 // gradient is still the second share of its peak. It is checked from this iteration on, at each
 // power of two.
-constexpr double kCrawl = 1e-6;
+constexpr double kCrawl = 1e-4;
 constexpr double kUnchanged = 0.9;
 constexpr uint64_t kFirstCheckForCrawl = 16;
+// From this iteration on, it is stuck if the slope has also been no lower for half of them.
+constexpr uint64_t kLongCrawl = 128;
 
 // A slope is lost in noise if it is within this many times the noise that was measured, and has
 // fallen to this share of its peak, since a gradient that is all noise says nothing.
@@ -71,6 +73,10 @@ constexpr double kLeastFallOfSlope = 0.1;
 // If the probe changes the gradient by this many times what is left of it, the minimum is nearer
 // than a tenth of the probe.
 constexpr double kWithinProbe = 10;
+
+// An objective that rounds its argument is a staircase, on whose lowest step a value of this share
+// of the curvature and the fall counts as zero.
+constexpr double kZeroOnSteps = 1e-6;
 
 // A value that decays for ever, as a loss on separable classes does, is zero shortly before the
 // square of its gradient would underflow, if it has fallen to this share.
@@ -131,6 +137,12 @@ double Convergence::Variation() const {
 
 double Convergence::Depth() const {
   return std::min(std::abs(search_.iterate.value), search_.evidence.fall);
+}
+
+// A start far up a wall makes every gradient large, by about the square root of its height.
+double Convergence::Inflation() const {
+  if (!uses_values_ || IsZero() || search_.iterate.value == 0) return 1;
+  return std::sqrt(std::max(Range() / std::abs(search_.iterate.value), 1.0));
 }
 
 // With no values the fall is an integral of the gradient, which can go on for ever round a circle.
@@ -209,7 +221,7 @@ bool Convergence::HasStoppedGaining(uint64_t iteration) const {
 
 Vector Convergence::ShrunkStart() const {
   const Evidence& evidence = search_.evidence;
-  const double range = Range();
+  const double range = Range() / Inflation();
   if (evidence.peak_gradient.empty() || !(range > 0)) return search_.start;
   const auto shrunk = [=](double start, double peak) {
     return std::min(start == 0 ? 1 : std::abs(start), kLargestGuess * range / peak);
@@ -230,10 +242,22 @@ double Convergence::LastSlope() const {
   return TolerancesFor(spec_.data_type).last_slope * Variation();
 }
 
+// Whether some gradient is too large, and the noise or the curvature of the others cannot excuse
+// it.
+bool Convergence::HasSteadySlope(const ProbeFindings& found) const {
+  return MaxAbs(Times(found.steady_gradient, reach_)) > LastSlope();
+}
+
 bool Convergence::IsStuckAtMinimum(const ProbeFindings& found, bool last_try) const {
-  if (found.odd_gradient || found.odd_value) return false;
-  if (IsLevel() || IsZero()) return true;
-  return last_try && found.steady_slope <= LastSlope() &&
+  const bool is_odd = found.odd_gradient || found.odd_value;
+  if (IsLevel() || IsZero()) return last_try || !is_odd;
+  if (is_odd) return false;
+  const Evidence& evidence = search_.evidence;
+  if (last_try && found.is_flat && uses_values_ &&
+      std::abs(search_.iterate.value) <=
+          kZeroOnSteps * std::min(evidence.fall, evidence.least_curvature))
+    return true;
+  return last_try && !HasSteadySlope(found) &&
          (IsInNoise() || kWithinProbe * slope_ <= found.slope_change ||
           (!found.wrong_gradient && slope_ <= LastSlope()));
 }
@@ -243,30 +267,37 @@ StallCause Convergence::CauseOfStall(const ProbeFindings& found) const {
   if (IsStuckAtMinimum(found, /*last_try=*/true)) return StallCause::kNoise;
   if (found.wrong_gradient) return StallCause::kWrongGradient;
   if (found.odd_gradient || found.odd_value) return StallCause::kNotSmooth;
-  const bool is_noise =
-      slope_ <= kWithinNoise * found.slope_noise && found.steady_slope <= LastSlope();
+  const bool is_noise = slope_ <= kWithinNoise * found.slope_noise && !HasSteadySlope(found);
   return is_noise ? StallCause::kNoise : StallCause::kNoProgress;
 }
 
 // It moves the parameters whose gradients are still above `share` of their peaks.
-Vector Convergence::MoveOfUnresponsive(double share) const {
+Vector Convergence::ExploringMove(const Vector& gradient, double share) const {
   return Map(
       [=](double g, double peak, double reach) {
         return std::abs(g) > share * peak ? -std::copysign(kExploringShare * reach, g) : 0;
       },
-      search_.iterate.gradient, search_.evidence.peak_gradient, reach_);
+      gradient, search_.evidence.peak_gradient, reach_);
 }
 
-std::pair<Vector, uint64_t> Convergence::UnexploredMove() const {
-  const Vector move = MoveOfUnresponsive(kResponded);
+std::pair<Vector, uint64_t> Convergence::UnexploredMove(const Vector& steady_gradient) const {
+  const Vector move = !steady_gradient.empty() && MaxAbs(Times(steady_gradient, reach_)) > 0
+                          ? ExploringMove(steady_gradient, 0)
+                          : ExploringMove(search_.iterate.gradient, kResponded / Inflation());
   return {move, move.size() - std::ranges::count(move.values<double>(), 0.0)};
 }
 
-std::optional<Vector> Convergence::MoveOutOfCrawl(double fall, uint64_t iteration) const {
-  if (iteration < kFirstCheckForCrawl || !std::has_single_bit(iteration) ||
-      !(fall < kCrawl * Depth()))
-    return std::nullopt;
-  const Vector move = MoveOfUnresponsive(kUnchanged);
+bool Convergence::IsCrawling(double fall, uint64_t iteration) const {
+  return iteration >= kFirstCheckForCrawl && std::has_single_bit(iteration) &&
+         fall < kCrawl * Depth();
+}
+
+bool Convergence::HasLongCrawled(uint64_t iteration) const {
+  return iteration >= kLongCrawl && search_.evidence.last_flatter < iteration / 2;
+}
+
+std::optional<Vector> Convergence::MoveOutOfCrawl() const {
+  const Vector move = ExploringMove(search_.iterate.gradient, kUnchanged);
   return MaxAbs(move) > 0 ? std::optional(move) : std::nullopt;
 }
 

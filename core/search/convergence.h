@@ -74,11 +74,17 @@ class Convergence {
   StallCause CauseOfStall(const ProbeFindings& found) const;
 
   // A parameter whose gradient has always been about what it is now may be far from its minimum, in
-  // units much larger than its size. This gives a move that tries all such, and their number.
-  std::pair<Vector, uint64_t> UnexploredMove() const;
-  // Such a parameter can also keep a search from the stop rule, by gaining a little for ever. This
-  // gives a move that tries it alone, if the latest fall in value looks like that.
-  std::optional<Vector> MoveOutOfCrawl(double fall, uint64_t iteration) const;
+  // units much larger than its size. This gives a move that tries all such, and their number. If
+  // probes have found some gradients steady, it tries only those.
+  std::pair<Vector, uint64_t> UnexploredMove(const Vector& steady_gradient) const;
+
+  // Bad scaling can also keep a search from the stop rule, by letting it gain a little for ever.
+  // These say whether the latest fall in value looks like that, and whether that has gone on for
+  // long.
+  bool IsCrawling(double fall, uint64_t iteration) const;
+  bool HasLongCrawled(uint64_t iteration) const;
+  // Gives a move that tries only the parameters whose gradients have not changed, if there are any.
+  std::optional<Vector> MoveOutOfCrawl() const;
 
   // Whether the value has levelled off only because some parameters are on their way to infinity.
   bool HasRunAway() const;
@@ -97,7 +103,9 @@ class Convergence {
   bool IsLevel() const;
   bool IsZero() const;
   bool IsInNoise() const;
-  Vector MoveOfUnresponsive(double share) const;
+  double Inflation() const;
+  bool HasSteadySlope(const ProbeFindings& found) const;
+  Vector ExploringMove(const Vector& gradient, double share) const;
   Vector Growth() const;
   std::string NameOfLargest(const Vector& vector) const;
 

@@ -27,6 +27,12 @@ constexpr double kWrongShare = 0.2;
 
 // A gradient that keeps its value to this share at all three points is not noise.
 constexpr double kSteady = 1e-3;
+// One that keeps it to this share is still a guide.
+constexpr double kClear = 0.2;
+
+double Spread(double g, double near, double far) {
+  return std::max(std::abs(near - g), std::abs(far - g));
+}
 
 // The change in value from `a` to `b` by the trapezoid rule, which is exact for a quadratic.
 double PredictedChange(const EvaluatedPoint& a, const EvaluatedPoint& b) {
@@ -49,16 +55,22 @@ ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
   const Vector bends = Plus(far_change, -1, Plus(nearer.gradient, -1, at.gradient));
   const double bend = slope(bends);
   const auto if_steady = [](double g, double near, double far) {
-    return std::max(std::abs(near - g), std::abs(far - g)) < kSteady * std::abs(g) ? g : 0;
+    return Spread(g, near, far) < kSteady * std::abs(g) ? g : 0;
   };
   ProbeFindings found{
       .slope_change = slope(far_change),
-      .steady_slope = slope(Map(if_steady, at.gradient, nearer.gradient, further.gradient))};
+      .steady_gradient = Map(if_steady, at.gradient, nearer.gradient, further.gradient)};
+  const auto if_clear = [](double g, double near, double far) {
+    return Spread(g, near, far) < kClear * std::abs(g) ? g : 0;
+  };
+  found.is_clear =
+      slope(Map(if_clear, at.gradient, nearer.gradient, further.gradient)) == slope(at.gradient);
+  found.is_flat = further.value == at.value && further.gradient == at.gradient;
   found.odd_gradient = bend > kOddness * found.slope_change;
   const double bend_in_value = std::abs(Dot(bends, Plus(nearer.point, -1, at.point)));
   if (!found.odd_gradient && bend > kCoarseBend * found.slope_change &&
       bend_in_value > kCoarseBend * range)
-    return {};
+    return {.steady_gradient = found.steady_gradient};
   if (!found.odd_gradient) found.slope_noise = bend;
   if (std::isinf(known_noise)) return found;
 

@@ -10,11 +10,11 @@ namespace gradus::core {
 
 struct ProbeFindings {
   double value_noise = 0;
-  double slope_noise = 0;   // The largest error in an entry of the gradient, times its reach.
-  double slope_change = 0;  // The same for how much the gradient changes over δ.
-  // The slope of the parameters whose gradients the probes hardly change. The noise or the
-  // curvature of the others cannot account for it.
-  double steady_slope = 0;
+  double slope_noise = 0;       // The largest error in an entry of the gradient, times its reach.
+  double slope_change = 0;      // The same for how much the gradient changes over δ.
+  Vector steady_gradient;       // It has the entries that the probes hardly change, and zeros.
+  bool is_clear = false;        // The steepest parameter's gradient stands well clear of its noise.
+  bool is_flat = false;         // Neither the value nor the gradient changes at all.
   bool wrong_gradient = false;  // The values do not change as the gradients say.
   // The two probes agree with each other and not with the iterate, which lies on a kink or was
   // evaluated wrongly.

@@ -114,8 +114,11 @@ LineSearch::Verdict SearchStep::Observe(EvaluatedPoint& trial, LineSearch& line)
   RecordCurvature(trial, units_, search_);
   const double value = search_.iterate.value;
   const double expected = line.step() * -line.state().options.initial_slope;
-  const bool is_telling =
-      uses_values_ && (trial.value != value || expected > kCoarsestPrint * std::abs(value));
+  // A parameter in far larger units than its size moves the value by less than the noise at first.
+  const bool is_lost = search_.evidence.unexplored > 0 &&
+                       std::abs(trial.value - value) < kClearOfNoise * search_.evidence.value_noise;
+  const bool is_telling = uses_values_ && !is_lost &&
+                          (trial.value != value || expected > kCoarsestPrint * std::abs(value));
   const LineSearch::Verdict verdict = line.Observe(
       is_telling ? std::optional(trial.value - value) : std::nullopt,
       Dot(trial.gradient, search_.direction), trial.gradient_norm <= spec_.stop.gradient_tolerance);
@@ -165,8 +168,12 @@ SearchStep::Stall SearchStep::Accept(const LineSearch& line) {
   if (!spec_.stop.gradient_tolerance && convergence.HasConverged(predicted_fall, iteration))
     return Explore();
   if (convergence.HasStoppedGaining(iteration)) return BeginProbe();
-  const std::optional<Vector> escape = convergence.MoveOutOfCrawl(-end.change, iteration);
-  return BeginOrRestart(escape ? Along(*escape) : next, convergence);
+  if (convergence.IsCrawling(-end.change, iteration)) {
+    if (convergence.HasLongCrawled(iteration)) return BeginProbe();
+    if (const std::optional<Vector> escape = convergence.MoveOutOfCrawl())
+      return BeginOrRestart(Along(*escape), convergence);
+  }
+  return BeginOrRestart(next, convergence);
 }
 
 // Ends a line search that has found no step that meets the Wolfe conditions.
@@ -189,11 +196,11 @@ SearchStep::Stall SearchStep::GiveUp(const LineSearch& line) {
 
 // The iterate has met the stop rule. It is a success unless some parameters are still to be
 // tried.
-SearchStep::Stall SearchStep::Explore() {
+SearchStep::Stall SearchStep::Explore(const Vector& steady_gradient) {
   Evidence& evidence = search_.evidence;
   const Convergence convergence = Judging();
   if (convergence.HasRunAway()) return StallCause::kRunaway;
-  const auto [move, count] = convergence.UnexploredMove();
+  const auto [move, count] = convergence.UnexploredMove(steady_gradient);
   const uint64_t before = std::exchange(evidence.unexplored, count);
   evidence.passes = 0;
   if ((before == 0 || count < before) && Begin(Along(move), convergence)) return std::nullopt;
@@ -240,17 +247,18 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
   evidence.value_noise = std::max(evidence.value_noise, findings.value_noise);
   evidence.slope_noise = std::max(evidence.slope_noise, findings.slope_noise);
   const bool last_try = !convergence.HasGainedSinceStuck(state_.progress.iterations);
-  if (!spec_.stop.gradient_tolerance && convergence.IsStuckAtMinimum(findings, last_try))
-    return Explore();
+  // The probes may have met less noise than there is, which would hide a way down.
+  const bool may_retry = evidence.value_noise > kFineNoise * std::abs(search_.iterate.value) &&
+                         search_.vain_starts < kMostVainStarts;
+  const bool is_final = last_try && !(may_retry && findings.is_clear && !findings.wrong_gradient);
+  if (!spec_.stop.gradient_tolerance && convergence.IsStuckAtMinimum(findings, is_final))
+    return Explore(findings.steady_gradient);
   search_.vain_starts = last_try ? search_.vain_starts + 1 : 0;
-  if (last_try) {
+  if (is_final) {
     const StallCause cause = convergence.CauseOfStall(findings);
-    // The probes may have met less noise than there is.
-    const bool is_noisy = evidence.value_noise > kFineNoise * std::abs(search_.iterate.value);
-    if (cause != StallCause::kNoProgress || !is_noisy || search_.vain_starts > kMostVainStarts)
-      return cause;
-    evidence.value_noise *= kMoreNoise;
+    if (cause != StallCause::kNoProgress || !may_retry) return cause;
   }
+  if (last_try) evidence.value_noise *= kMoreNoise;
 
   if (!findings.wrong_gradient) search_.relative_noise = kCoarseNoise;
   search_.last_stuck = convergence.Here(state_.progress.iterations);

@@ -53,7 +53,7 @@ class SearchStep {
 
   Stall Accept(const LineSearch& line);
   Stall GiveUp(const LineSearch& line);
-  Stall Explore();
+  Stall Explore(const Vector& steady_gradient = {});
   Stall Succeed(const Convergence& convergence);
 
   Stall BeginProbe();

@@ -113,6 +113,23 @@ def test_steep_wall_in_one_parameter_is_not_taken_for_noise_in_the_others(solve,
 
 
 @every_search
+@pytest.mark.parametrize("noise", [0, 1e-4])
+@pytest.mark.parametrize("units", [[1e-6, 1e4], [1e-6, 1e6], [1e-2, 1e4, 1e-4], [1e6, 0.1, 1e-6]])
+def test_large_parameter_that_is_coupled_to_a_small_one_is_found(solve, method, noise, units):
+    random = np.random.default_rng(0)
+    matrix = np.eye(len(units)) + 1
+
+    def coupled(x):
+        return 1 + (x - 1) @ matrix @ (x - 1) / 2 + noise * random.normal(), matrix @ (x - 1)
+
+    result = solve(in_units(coupled, np.array(units)), np.ones(len(units)), method)
+    if result.success or method == "lbfgs":
+        assert (result.success, result.x / units) == (True, pytest.approx(1, abs=1e-2))
+    else:
+        assert "scales" in result.message
+
+
+@every_search
 def test_scales_make_a_problem_as_easy_as_in_its_own_units(solve, method):
     units = np.array([3e-7, 1, 7e5])
     plain = solve(bowl, [3, 3, 3], method, scales=1)
