@@ -24,8 +24,10 @@ gradus_core_layer(linalg SOURCES linalg/*.cc
 gradus_core_layer(settings SOURCES settings/*.cc evaluation.cc LINKS PUBLIC gradus_linalg)
 gradus_core_layer(elementwise SOURCES elementwise/*.cc LINKS PUBLIC gradus_settings)
 gradus_core_layer(search SOURCES search/*.cc LINKS PUBLIC gradus_settings)
+gradus_core_layer(differences SOURCES differences/*.cc LINKS PUBLIC gradus_settings)
+gradus_core_layer(fit SOURCES fit/*.cc LINKS PUBLIC gradus_settings PRIVATE Eigen3::Eigen)
 gradus_core_layer(run SOURCES run.cc registry.cc
-  LINKS PUBLIC gradus_elementwise gradus_search PRIVATE hwy::hwy)
+  LINKS PUBLIC gradus_differences gradus_elementwise gradus_fit gradus_search PRIVATE hwy::hwy)
 gradus_core_layer(analysis SOURCES analysis/*.cc LINKS PUBLIC gradus_run PRIVATE Eigen3::Eigen)
 gradus_core_layer(format SOURCES format/*.cc
   LINKS PUBLIC gradus_run gradus_messages absl::hash)
@@ -39,8 +41,9 @@ gradus_compile_protos(gradus_format ${PROJECT_SOURCE_DIR}/proto gradus/stored/v2
 # Highway compiles each of these once for every SIMD target, by having it include itself.
 set_source_files_properties(linalg/dot.cc registry.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The public headers, and the three that they include.
-foreach(header optimizer run spec state method registry base/fields linalg/vector search/search_state)
+# The public headers, and those that they include.
+foreach(header optimizer run spec state method registry base/fields linalg/vector request
+               differences/difference_state fit/fit_state search/search_state)
   get_filename_component(folder ${header} DIRECTORY)
   install(FILES ${header}.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gradus/core/${folder})
 endforeach()

@@ -7,6 +7,13 @@
 
 namespace gradus::core {
 
+Vector Request::Where() const {
+  if (!nudge) return point;
+  Vector moved = Scaled(1, point);
+  moved.mutable_values<double>()[nudge->index] = nudge->to;
+  return moved.As(point.type());
+}
+
 absl::Status CheckFinite(const Vector& vector, std::string_view name) {
   const std::optional<size_t> index = vector.FirstNonFinite();
   if (!index) return absl::OkStatus();
@@ -15,8 +22,10 @@ absl::Status CheckFinite(const Vector& vector, std::string_view name) {
 }
 
 absl::Status CheckValuePresent(const Evaluation& evaluation, Want want) {
-  if (evaluation.value || want != Want::kValueAndGradient) return absl::OkStatus();
-  return Error(kBadRequest, "value is missing; this query wants the value and the gradient");
+  if (evaluation.value || (want != Want::kValueAndGradient && want != Want::kValue))
+    return absl::OkStatus();
+  return Error(kBadRequest, "value is missing; this query wants the value{}",
+               want == Want::kValue ? "" : " and the gradient");
 }
 
 absl::Status CheckDefined(const Evaluation& evaluation, Want want) {
@@ -31,10 +40,29 @@ absl::Status CheckDefined(const Evaluation& evaluation, Want want) {
   return CheckValuePresent(evaluation, want);
 }
 
+size_t ResidualCount(const Spec& spec, const State& state) {
+  const auto* fit = std::get_if<FitState>(&state.method);
+  if (fit == nullptr) return 0;
+  if (!fit->iterate.residuals.empty()) return fit->iterate.residuals.size();
+  if (!spec.fit.weights.empty()) return spec.fit.weights.size();
+  if (state.differences && !state.differences->center.empty())
+    return state.differences->center.size();
+  const auto first = std::ranges::find(state.answers, false, &Evaluation::failed);
+  return first != state.answers.end() ? first->gradient.size() : 0;
+}
+
+std::string NameOf(const Spec& spec, size_t index) {
+  return spec.names.empty() ? fmt::format("parameter {}", index) : Quote(spec.names[index]);
+}
+
 Evaluation Mean(std::span<const WeightedEvaluation> parts) {
+  std::string notes;
+  for (const auto& [evaluation, weight] : parts)
+    notes += (notes.empty() || evaluation.note.empty() ? "" : "; ") + evaluation.note;
   if (std::ranges::any_of(parts, [](const auto& part) { return part.evaluation.failed; }))
-    return {.failed = true};
+    return {.failed = true, .note = notes};
   Evaluation mean = parts[0].evaluation;
+  mean.note = notes;
   size_t size = mean.gradient.size();
   if (mean.rows) {
     for (const auto& part : parts.subspan(1)) size += part.evaluation.gradient.size();

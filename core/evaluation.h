@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "gradus/core/base/error.h"
+#include "gradus/core/spec.h"
 #include "gradus/core/state.h"
 
 namespace gradus::core {
@@ -20,6 +21,12 @@ absl::Status CheckValuePresent(const Evaluation& evaluation, Want want);
 // search is exempt from this.
 absl::Status CheckDefined(const Evaluation& evaluation, Want want);
 
+// How many residuals a fit has, or 0 while that is not known, or if the run is no fit.
+size_t ResidualCount(const Spec& spec, const State& state);
+
+// A parameter as a message names it.
+std::string NameOf(const Spec& spec, size_t index);
+
 struct WeightedEvaluation {
   Evaluation evaluation;
   double weight = 1;  // It must be above 0.
@@ -27,7 +34,7 @@ struct WeightedEvaluation {
 
 // The weighted mean of evaluations at one point, summed in float64 in the order given. It fails if
 // any did, and has a value if all do. Either all name rows or none does; a row that one leaves out
-// counts as zero there. The rates are those of the first.
+// counts as zero there. The rates are those of the first, and the notes are joined.
 Evaluation Mean(std::span<const WeightedEvaluation> parts);
 
 }  // namespace gradus::core

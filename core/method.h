@@ -64,6 +64,17 @@ class Method {
   // A method that compares evaluations asks for one at its solution.
   virtual void OnObjectiveChanged(State& /*state*/) const {}
 
+  // These four are for derivatives that come from values, and so are costly and may be rough.
+  //
+  // Whether the value alone may show that the request's point is of no use, and whether this one
+  // does. If so, Tell is given the value with no gradient.
+  virtual bool IsTrial(const State& /*state*/) const { return false; }
+  virtual bool Rejects(const State& /*state*/, double /*value*/) const { return false; }
+  // Whether the run is stuck in a way that better derivatives might mend.
+  virtual bool DoubtsDerivatives(const State& /*state*/) const { return false; }
+  // Makes the query ask for the derivatives at the solution again.
+  virtual void AskAgain(State& /*state*/) const {}
+
   // Whether a state that was read from outside has all that the other calls rely on.
   virtual bool IsValidState(const State& state) const = 0;
 };
@@ -99,9 +110,10 @@ struct Capabilities {
   bool adapts_rate = false;
   bool needs_values = false;
   bool needs_products = false;
+  bool needs_residuals = false;
 
   GRADUS_FIELDS(element_wise, takes_bounds, takes_scales, takes_schedule, takes_rows, adapts_rate,
-                needs_values, needs_products)
+                needs_values, needs_products, needs_residuals)
 };
 
 // The recurrences that analysis/momentum.h describes. Gradient descent is heavy ball with μ = 0.

@@ -31,12 +31,18 @@ class Optimizer {
   }
 
   // Where to evaluate next, and what is wanted there.
-  Eigen::VectorXd Ask() const { return ToEigen(run_.Ask().requests.front().point); }
+  Eigen::VectorXd Ask() const { return ToEigen(run_.Ask().requests.front().Where()); }
   Want want() const { return run_.Ask().requests.front().want; }
 
   // A refusal changes nothing.
   absl::Status Tell(const VectorRef& gradient, std::optional<double> value = std::nullopt) {
     return Answer({.gradient = FromEigen(gradient), .value = value});
+  }
+  // These answer a query that wants only the value, the residuals, or their Jacobian.
+  absl::Status TellValue(double value) { return Answer({.value = value}); }
+  absl::Status TellResiduals(const VectorRef& residuals) { return Tell(residuals); }
+  absl::Status TellJacobian(const Eigen::Ref<const Eigen::MatrixXd>& jacobian) {
+    return Tell(Eigen::VectorXd(jacobian.transpose().reshaped()));
   }
   // Says that the objective is undefined at this trial point.
   absl::Status TellFailed() { return Answer({.failed = true}); }

@@ -4,6 +4,7 @@
 #include <hwy/cache_control.h>
 
 #include "gradus/core/elementwise/driver.h"
+#include "gradus/core/fit/levenberg_marquardt.h"
 #include "gradus/core/registry.h"
 #include "gradus/core/search/methods.h"
 
@@ -62,6 +63,7 @@ const std::vector<MethodInfo>& MethodsOnTarget() {
       PolakRibiereMethod(),
       LinearCgMethod(),
       LbfgsMethod(),
+      LevenbergMarquardtMethod(),
   };
   // clang-format on
   return *methods;

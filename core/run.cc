@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "gradus/core/differences/adapter.h"
 #include "gradus/core/elementwise/rows.h"
 #include "gradus/core/evaluation.h"
+#include "gradus/core/fit/levenberg_marquardt.h"
 #include "gradus/core/settings/bounds.h"
 #include "gradus/core/settings/resolve.h"
 #include "gradus/core/settings/stop_rules.h"
@@ -27,16 +29,24 @@ void ForEachVector(const T& value, const auto& visit) {
   }
 }
 
-bool IsAnswered(const State& state, uint32_t request) {
-  return std::ranges::binary_search(state.answers, request, {}, &Evaluation::request);
+const Request* RequestIn(const State& state, uint32_t id) {
+  const auto found = std::ranges::lower_bound(state.requests, id, {}, &Request::id);
+  return found != state.requests.end() && found->id == id ? &*found : nullptr;
+}
+
+bool AreInOrder(const auto& items, auto id) {
+  return std::ranges::adjacent_find(items, std::greater_equal(), id) == items.end();
 }
 
 size_t PeakBytesOf(const MethodInfo& info, const Spec& spec, size_t dimension) {
   const size_t vectors = info.peak_vectors(spec) + (spec.bounds.any() ? 2 : 0);
   size_t name_bytes = 0;
   for (const std::string& name : spec.names) name_bytes += sizeof(std::string) + name.size();
-  return vectors * dimension * SizeOf(spec.data_type) + spec.bounds.lower.bytes().size() +
-         spec.bounds.upper.bytes().size() + spec.scales.bytes().size() + name_bytes;
+  return vectors * dimension * SizeOf(spec.data_type) +
+         (spec.differences.value_or(false) ? DifferenceBytes(dimension) : 0) +
+         (info.capabilities.needs_residuals ? FitBytes(spec.fit.weights.size(), dimension) : 0) +
+         spec.bounds.lower.bytes().size() + spec.bounds.upper.bytes().size() +
+         spec.scales.bytes().size() + name_bytes;
 }
 
 }  // namespace
@@ -58,7 +68,10 @@ absl::StatusOr<Run> Run::Configure(const MethodInfo& info, const Spec& spec, siz
   GRADUS_ASSIGN_OR_RETURN(run.spec_, ResolveSpec(info, spec, dimension));
   GRADUS_ASSIGN_OR_RETURN(box, Box::Make(spec.bounds, spec.data_type, dimension));
   run.peak_bytes_ = PeakBytesOf(info, run.spec_, dimension);
-  run.method_ = info.make(run.spec_, box);
+  std::unique_ptr<Method> method = info.make(run.spec_, box);
+  run.method_ = run.spec_.differences.value_or(false)
+                    ? WithDifferences(run.spec_, box, std::move(method))
+                    : std::move(method);
   return run;
 }
 
@@ -84,7 +97,12 @@ absl::StatusOr<Run> Run::Restore(const Spec& spec, State state) {
   GRADUS_ASSIGN_OR_RETURN(Run run, Configure(*info, spec, state.request().point.size(), box));
   GRADUS_RETURN_IF_ERROR(run.CheckState(state));
   bool finite = true;
-  const auto check = [&](const Vector& vector) { finite = finite && !vector.FirstNonFinite(); };
+  // The requests of a finite difference share their point.
+  const char* latest = nullptr;
+  const auto check = [&](const Vector& vector) {
+    if (std::exchange(latest, vector.bytes().data()) != latest)
+      finite = finite && !vector.FirstNonFinite();
+  };
   ForEachVector(state.requests, check);
   ForEachVector(state.method, check);
   if (!finite) return Error(kDamaged, "a vector of the state is not finite");
@@ -94,27 +112,45 @@ absl::StatusOr<Run> Run::Restore(const Spec& spec, State state) {
 
 absl::Status Run::CheckState(const State& state) const {
   absl::Status status;
-  ForEachVector(state, [&](const Vector& vector) {
+  const auto check_shape = [&](const Vector& vector) {
     if (vector.size() == dimension_ && vector.type() == spec_.data_type) return;
     status = Error(kDamaged,
                    "a vector of the state has {} {} values, but the session has {} {} parameters",
                    vector.size(), NameOf(vector.type()), dimension_, NameOf(spec_.data_type));
-  });
+  };
+  ForEachVector(state.requests, check_shape);
+  // A fit has vectors of other lengths too, and checks its own.
+  if (!std::holds_alternative<FitState>(state.method)) ForEachVector(state.method, check_shape);
   GRADUS_RETURN_IF_ERROR(status);
-  const auto is_whole = [](const Request& request) {
-    return !request.point.empty() && request.want <= Want::kProduct;
+  const auto is_whole = [&](const Request& request) {
+    return !request.point.empty() && request.want <= Want::kJacobian &&
+           request.nudge.value_or(Nudge()).index < dimension_;
+  };
+  const auto is_sound = [&](const Evaluation& answer) {
+    const Request* request = RequestIn(state, answer.request);
+    return request != nullptr && CheckLength(state, request->want, answer).ok();
   };
   if (state.progress.state <= RunState::kStalled && state.answers.size() < state.requests.size() &&
-      std::ranges::all_of(state.requests, is_whole) && method_->IsValidState(state)) {
+      std::ranges::all_of(state.requests, is_whole) && AreInOrder(state.requests, &Request::id) &&
+      AreInOrder(state.answers, &Evaluation::request) &&
+      std::ranges::all_of(state.answers, is_sound) &&
+      state.differences.has_value() == spec_.differences.value_or(false) &&
+      method_->IsValidState(state)) {
     return absl::OkStatus();
   }
   return Error(kDamaged, "the state is not one that {} can be in", spec_.method);
 }
 
+const Request* Run::FindRequest(uint32_t id) const { return RequestIn(state_, id); }
+
+bool Run::IsAnswered(uint32_t id) const {
+  return std::ranges::binary_search(state_.answers, id, {}, &Evaluation::request);
+}
+
 Query Run::Ask() const {
   Query query{.step = progress().steps + 1};
   for (const Request& request : state_.requests) {
-    if (!IsAnswered(state_, request.id)) query.requests.push_back(request);
+    if (!IsAnswered(request.id)) query.requests.push_back(request);
   }
   return query;
 }
@@ -122,8 +158,8 @@ Query Run::Ask() const {
 absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
   if (!progress().running())
     return Error(kStopped, "the session has stopped: {}", progress().stop_reason);
-  if (!std::ranges::binary_search(state_.requests, evaluation.request, {}, &Request::id) ||
-      IsAnswered(state_, evaluation.request)) {
+  const Request* request = FindRequest(evaluation.request);
+  if (request == nullptr || IsAnswered(evaluation.request)) {
     return Error(kBadRequest, "step {} is not waiting for an answer to request {}",
                  progress().steps + 1, evaluation.request);
   }
@@ -131,7 +167,17 @@ absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
     return Error(kBadRequest, "a learning rate cannot be given with a step: {} sets its own",
                  spec_.method);
   }
+  return CheckLength(state_, request->want, evaluation);
+}
+
+absl::Status Run::CheckLength(const State& state, Want want, const Evaluation& evaluation) const {
   const size_t size = evaluation.gradient.size();
+  if (want >= Want::kValue) {
+    if (evaluation.failed) return absl::OkStatus();
+    if (want != Want::kValue) return CheckFitAnswer(spec_, state, want, evaluation);
+    if (size == 0) return CheckValuePresent(evaluation, want);
+    return Error(kWrongLength, "this query wants a value alone, but {} more numbers came", size);
+  }
   if (evaluation.rows) {
     GRADUS_RETURN_IF_ERROR(CheckRows(*evaluation.rows, "rows", spec_.row_size, dimension_));
     const size_t needed = evaluation.rows->size() * spec_.row_size;
@@ -142,6 +188,11 @@ absl::Status Run::CheckAnswer(const Evaluation& evaluation) const {
   if (size == dimension_ || (evaluation.failed && size == 0)) return absl::OkStatus();
   return Error(kWrongLength, "gradient has {} values; the session has {} parameters", size,
                dimension_);
+}
+
+size_t Run::PeakBytesIn(const State& state) const {
+  if (!info_->capabilities.needs_residuals || !spec_.fit.weights.empty()) return peak_bytes_;
+  return peak_bytes_ - FitBytes(0, dimension_) + FitBytes(ResidualCount(spec_, state), dimension_);
 }
 
 absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
@@ -161,7 +212,9 @@ absl::Status Run::Answer(const Evaluation& evaluation, Change& change) const {
   std::vector<Evaluation>& answers = change.state.answers;
   const auto place =
       std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
-  answers.insert(place, evaluation)->gradient = evaluation.gradient.As(spec_.data_type);
+  Evaluation& kept = *answers.insert(place, evaluation);
+  kept.gradient = evaluation.gradient.As(spec_.data_type);
+  kept.note.clear();
   if (answers.size() < state_.requests.size()) return absl::OkStatus();
   return MakeStep(std::exchange(answers, {}), change);
 }
@@ -215,10 +268,17 @@ absl::StatusOr<Run> Run::With(const Spec& spec, bool objective_changed) const {
   if (spec.bounds != spec_.bounds) {
     GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, Solution(), "the solution"));
     for (const Request& request : progress().running() ? state_.requests : Requests())
-      GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, request.point, "the pending query"));
+      GRADUS_RETURN_IF_ERROR(CheckInside(spec.bounds, request.Where(), "the pending query"));
+  }
+  if (run.spec_.differences != spec_.differences) {
+    if (progress().steps > 0 || !state_.answers.empty())
+      return Error(kBadSetting, "differences cannot change once there has been an evaluation");
+    run.state_ = run.method_->Start(Solution());
+    return run;
   }
   Change change(state_);
   if (run.spec_ != spec_) {
+    GRADUS_RETURN_IF_ERROR(CheckWeights(run.spec_, ResidualCount(spec_, state_)));
     const Method& method = *run.method_;
     const bool tolerances_apply = method.OnSpecChanged(spec_, change.state);
     if (!progress().running()) {
@@ -233,11 +293,18 @@ absl::StatusOr<Run> Run::With(const Spec& spec, bool objective_changed) const {
   return run;
 }
 
+Run Run::WithoutAnswers() const {
+  Run run = *this;
+  run.state_.answers.clear();
+  return run;
+}
+
 void Run::ForgetObjective(const State& before, Change& change) const {
   State& state = change.state;
   method_->OnObjectiveChanged(state);
   const bool was_running = before.progress.running();
-  const bool is_withdrawn = was_running && state.requests != before.requests;
+  const bool is_withdrawn =
+      was_running && (state.requests != before.requests || !before.answers.empty());
   if (is_withdrawn) ++state.progress.steps;
   state.answers.clear();
   state.progress.value.reset();

@@ -29,10 +29,15 @@ class Run {
   const State& state() const { return state_; }
   const Progress& progress() const { return state_.progress; }
   size_t dimension() const { return dimension_; }
-  size_t peak_bytes() const { return peak_bytes_; }
+  size_t peak_bytes() const { return PeakBytesIn(state_); }
+  // The same for a later state. It differs once a fit has learnt how many residuals there are.
+  size_t PeakBytesIn(const State& state) const;
 
   // The requests that have yet to be answered.
   Query Ask() const;
+  // Gives null if the query has no such request, answered or not.
+  const Request* FindRequest(uint32_t id) const;
+  bool IsAnswered(uint32_t id) const;
   Vector Solution() const { return method_->Solution(state_); }
 
   // Takes the answer to one request. When it is the last, the method makes a step.
@@ -54,6 +59,10 @@ class Run {
   // With `objective_changed` the values are forgotten, and a search asks at its solution instead. A
   // query that is withdrawn in this way uses up its step, so that a late answer to it is refused.
   absl::StatusOr<Run> With(const Spec& spec, bool objective_changed = false) const;
+  // The same run with the whole of its query still to be answered.
+  Run WithoutAnswers() const;
+  // Refuses an answer that does not have what `want` needs in `state`.
+  absl::Status CheckLength(const State& state, Want want, const Evaluation& evaluation) const;
 
  private:
   Run() = default;

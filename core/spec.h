@@ -67,14 +67,37 @@ struct Group {
   GRADUS_FIELDS(name, size, learning_rate_scale, weight_decay, frozen)
 };
 
+// The lengths of finite differences, for a user who chooses them. Each is empty, or has one value,
+// or one for each parameter.
+struct DifferenceSteps {
+  std::vector<double> absolute_step;
+  std::vector<double> relative_step;
+
+  bool operator==(const DifferenceSteps&) const = default;
+  GRADUS_FIELDS(absolute_step, relative_step)
+};
+
+// How residuals make a cost.
+struct Fit {
+  std::string loss;  // If it is empty, the loss is linear.
+  std::optional<double> f_scale;
+  std::vector<double> weights;  // There are none, or one for each residual.
+
+  bool operator==(const Fit&) const = default;
+  GRADUS_FIELDS(loss, f_scale, weights)
+};
+
 struct Spec {
   std::string method;
   Hyperparameters hyperparameters;  // Those left out take their defaults.
   DataType data_type = DataType::kFloat64;
   StopRules stop;
   Bounds bounds;
-  Vector scales;                   // It is empty, or has one value, or one for each parameter.
-  std::vector<std::string> names;  // There are none, or one for each parameter.
+  Vector scales;                    // It is empty, or has one value, or one for each parameter.
+  std::vector<std::string> names;   // There are none, or one for each parameter.
+  std::optional<bool> differences;  // If it is unset, only a fit takes them.
+  DifferenceSteps difference_steps;
+  Fit fit;
 
   // The rest is for element-wise rules only.
   Schedule schedule;
@@ -84,7 +107,7 @@ struct Spec {
 
   bool operator==(const Spec&) const = default;
   // The other members have another shape in the API, and format/spec.cc converts them.
-  GRADUS_FIELDS(stop, names, clipping, groups, row_size)
+  GRADUS_FIELDS(stop, names, clipping, groups, row_size, differences, difference_steps, fit)
 };
 
 // Whether a search goes by the objective's values as well as by its gradients.

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include <absl/container/inlined_vector.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,14 +9,14 @@
 #include <vector>
 
 #include "gradus/core/base/fields.h"
-#include "gradus/core/linalg/vector.h"
+#include "gradus/core/differences/difference_state.h"
+#include "gradus/core/fit/fit_state.h"
+#include "gradus/core/request.h"
 #include "gradus/core/search/search_state.h"
 
 namespace gradus::core {
 
 enum class RunState : uint8_t { kRunning, kConverged, kStepLimit, kStalled };
-
-enum class Want : uint8_t { kGradient, kValueAndGradient, kProduct };
 
 struct Progress {
   RunState state = RunState::kRunning;
@@ -35,40 +33,11 @@ struct Progress {
   GRADUS_FIELDS(state, stop_reason, steps, iterations, value, gradient_norm, learning_rate)
 };
 
-// One evaluation that a method asks for.
-struct Request {
-  uint32_t id = 0;  // It is unique within its query.
-  Vector point;
-  Want want = Want::kGradient;
-
-  bool operator==(const Request&) const = default;
-  GRADUS_FIELDS(id, point, want)
-};
-
-using Requests = absl::InlinedVector<Request, 1>;
-
 // What must be evaluated before the next step. The requests may be answered in any order. Most
 // methods make a single request, with the id 0.
 struct Query {
   uint64_t step = 0;
   Requests requests;
-};
-
-using Rows = std::vector<uint64_t>;
-
-// The answer to one request.
-struct Evaluation {
-  Vector gradient;
-  std::optional<double> value;
-  bool failed = false;                       // The objective is undefined at the point.
-  std::optional<double> learning_rate;       // It applies to this step only.
-  std::vector<double> group_learning_rates;  // So do these, one for each group.
-  std::optional<Rows> rows;                  // If it is set, the gradient holds only these rows.
-  uint32_t request = 0;                      // The id of the request.
-
-  bool sets_rate() const { return learning_rate || !group_learning_rates.empty(); }
-  bool operator==(const Evaluation&) const = default;
-  GRADUS_FIELDS(gradient, value, failed, learning_rate, group_learning_rates, rows, request)
 };
 
 // What the value tolerance is compared with.
@@ -96,14 +65,15 @@ struct State {
   Requests requests;                // The pending query, in order of id.
   std::vector<Evaluation> answers;  // The answers to it so far, in the same order.
   ValueTrend trend;
-  std::variant<RuleState, SearchState, LinearCgState> method;
+  std::variant<RuleState, SearchState, LinearCgState, FitState> method;
+  std::optional<DifferenceState> differences;  // It is set if the derivatives come from values.
 
   // The request of a method that makes only one.
   Request& request() { return requests.front(); }
   const Request& request() const { return requests.front(); }
 
   bool operator==(const State&) const = default;
-  GRADUS_FIELDS(progress, requests, answers, trend, method)
+  GRADUS_FIELDS(progress, requests, answers, trend, method, differences)
 };
 
 // The way from one state to the next, which has been computed but not yet applied.

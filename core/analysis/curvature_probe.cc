@@ -114,7 +114,7 @@ std::optional<Dynamics> CurvatureProbe::DynamicsOf(const Run& run) {
 
 bool CurvatureProbe::Watches(const Run& run) {
   return run.info().theory != MomentumTheory::kNone && run.dimension() <= kMaxDimension &&
-         FindElementWiseSetting(run.spec()).empty() &&
+         FindElementWiseSetting(run.spec()).empty() && !run.state().differences &&
          run.spec().hyperparameters["weight_decay"] == 0;
 }
 

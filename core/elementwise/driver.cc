@@ -98,7 +98,7 @@ class RuleDriver final : public Method {
       return slot.name == name && !slot.value.empty();
     };
     return rule != nullptr && state.requests.size() == 1 &&
-           state.request().want != Want::kProduct &&
+           state.request().want <= Want::kValueAndGradient &&
            std::ranges::equal(rule->slots, form_.slots, is_filled);
   }
 

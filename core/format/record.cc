@@ -6,6 +6,11 @@
 namespace gradus::format {
 namespace {
 
+size_t BytesOf(const proto::Header::Payload& described) {
+  return std::min<uint64_t>(described.size(), core::kMaxDimension) *
+         (described.type() == v1::DATA_TYPE_FLOAT32 ? sizeof(float) : sizeof(double));
+}
+
 absl::StatusOr<core::Vector> ReadVector(const proto::Header::Payload& described,
                                         const core::ByteSource& source) {
   const bool single = described.type() == v1::DATA_TYPE_FLOAT32;
@@ -68,8 +73,27 @@ absl::StatusOr<Decoder> Decoder::Read(std::string_view header, const core::ByteS
                                                            : ReadVector(*next_payload++, payload));
     decoder.table_.Add(vector);
   }
-  GRADUS_RETURN_IF_ERROR(core::CheckAtEnd(payload));
+  if (!decoder.header_->past_follows()) GRADUS_RETURN_IF_ERROR(core::CheckAtEnd(payload));
   return decoder;
+}
+
+size_t PayloadBytes(const proto::Header& header) {
+  size_t total = 0;
+  for (const proto::Header::Payload& described : header.payloads()) total += BytesOf(described);
+  return total;
+}
+
+absl::Status CheckPayload(std::string_view header, std::string_view payload) {
+  const OnArena<proto::Header> parsed;
+  GRADUS_RETURN_IF_ERROR(ParseStored(header, *parsed));
+  if (PayloadBytes(*parsed) != payload.size())
+    return core::Damaged("a record has the wrong length");
+  for (const proto::Header::Payload& described : parsed->payloads()) {
+    if (core::Digest(payload.substr(0, BytesOf(described))) != described.checksum())
+      return core::Damaged("the checksum of a vector does not match");
+    payload.remove_prefix(BytesOf(described));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ParseStored(std::string_view bytes, Message& message) {

@@ -74,6 +74,12 @@ class Decoder {
   VectorTable table_;
 };
 
+// The length of the payload that a header describes. It is a lower limit if that is absurd.
+size_t PayloadBytes(const proto::Header& header);
+
+// Checks a record's payload against its header, without reading what they mean.
+absl::Status CheckPayload(std::string_view header, std::string_view payload);
+
 // Parses stored bytes, and refuses anything in them that comes from a later release.
 absl::Status ParseStored(std::string_view bytes, Message& message);
 

@@ -77,6 +77,19 @@ absl::StatusOr<uint32_t> CheckSignature(std::string_view signature) {
                      version, kFormatVersion);
 }
 
+size_t SnapshotBytes(std::string_view start) {
+  constexpr size_t kBeforeHeader = kSignatureBytes + sizeof(uint32_t);
+  if (start.size() < kBeforeHeader) return kBeforeHeader;
+  const auto length = NumberAtEnd<uint32_t>(start.substr(0, kBeforeHeader));
+  if (CheckSignature(start).value_or(1) == 1 || length > kLongestHeader) return SIZE_MAX;
+  const size_t before_payload = kBeforeHeader + length + sizeof(uint64_t);
+  if (start.size() < before_payload) return before_payload;
+  const OnArena<proto::Header> header;
+  const bool has_past = header->ParseFromArray(&start[kBeforeHeader], static_cast<int>(length)) &&
+                        header->past_follows();
+  return has_past ? before_payload + PayloadBytes(*header) : SIZE_MAX;
+}
+
 absl::StatusOr<Decoder> ReadExport(const core::ByteSource& source) {
   std::string front;
   GRADUS_RETURN_IF_ERROR(ReadMore(source, kSignatureBytes, front));

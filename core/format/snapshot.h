@@ -30,4 +30,9 @@ absl::StatusOr<uint32_t> CheckSignature(std::string_view signature);
 // Reads an export to its end. One in format 1 is converted to a snapshot in today's format.
 absl::StatusOr<Decoder> ReadExport(const core::ByteSource& source);
 
+// How much of an export comes before the records of its past, as far as its `start` shows: ask
+// again with that much, until the answer stays the same. It gives SIZE_MAX if there are no such
+// records.
+size_t SnapshotBytes(std::string_view start);
+
 }  // namespace gradus::format

@@ -118,6 +118,8 @@ std::string FieldText(const Message& message, const FieldDescriptor* field) {
 
 }  // namespace
 
+std::string AsUtf8(const std::string& text) { return IsUtf8(text) ? text : absl::CHexEscape(text); }
+
 v1::DataType ToProto(core::DataType type) {
   return type == core::DataType::kFloat64 ? v1::DATA_TYPE_FLOAT64 : v1::DATA_TYPE_FLOAT32;
 }
@@ -132,7 +134,7 @@ void ToProto(const core::Spec& spec, v1::SessionSpec& out) {
   ToMessage(spec, out);
   // A C++ program can give a name in any encoding, but protobuf cannot read back what is not UTF-8.
   const auto escape = [](std::string& name) {
-    if (!IsUtf8(name)) name = absl::CHexEscape(name).substr(0, kLongestName);
+    if (!IsUtf8(name)) name = AsUtf8(name).substr(0, kLongestName);
   };
   for (v1::Group& group : *out.mutable_groups()) escape(*group.mutable_name());
   std::ranges::for_each(*out.mutable_names(), escape);

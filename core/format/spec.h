@@ -11,6 +11,9 @@
 
 namespace gradus::format {
 
+// Gives the text as it is if it is UTF-8, as a protobuf string must be, and otherwise with escapes.
+std::string AsUtf8(const std::string& text);
+
 v1::DataType ToProto(core::DataType type);
 
 // These two leave out the bounds, which may be too large for a message, and the server's settings.

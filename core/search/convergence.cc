@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "gradus/core/evaluation.h"
 #include "gradus/core/linalg/algebra.h"
 #include "gradus/core/settings/hyperparameters.h"
 
@@ -250,8 +251,8 @@ bool Convergence::HasSteadySlope(const ProbeFindings& found) const {
 
 bool Convergence::IsStuckAtMinimum(const ProbeFindings& found, bool last_try) const {
   const bool is_odd = found.odd_gradient || found.odd_value;
-  if (IsLevel() || IsZero()) return last_try || !is_odd;
-  if (is_odd) return false;
+  if (is_odd) return last_try && IsLevel();
+  if (IsLevel() || IsZero()) return true;
   const Evidence& evidence = search_.evidence;
   if (last_try && found.is_flat && uses_values_ &&
       std::abs(search_.iterate.value) <=
@@ -316,7 +317,7 @@ std::string Convergence::NameOfLargest(const Vector& vector) const {
   const auto index =
       std::ranges::max_element(values, {}, [](double entry) { return std::abs(entry); }) -
       values.begin();
-  return spec_.names.empty() ? fmt::format("parameter {}", index) : Quote(spec_.names[index]);
+  return NameOf(spec_, index);
 }
 
 std::string Convergence::ExplainSuccess() const {

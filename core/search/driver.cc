@@ -12,6 +12,9 @@ namespace {
 constexpr uint64_t kUsualIterations = 100;
 constexpr uint64_t kUsualIterationsEach = 10;
 
+// A line search that has found nothing lower in this many trials may not be going downhill at all.
+constexpr uint32_t kMostVainTrials = 8;
+
 SearchState& SearchOf(State& state) { return std::get<SearchState>(state.method); }
 
 class SearchDriver final : public Method {
@@ -97,6 +100,28 @@ class SearchDriver final : public Method {
                        .far_response = search.evidence.far_response};
     search.relative_noise = InitialNoise(spec_.data_type);
     search.success.clear();
+    On(state).AskAgainAt(Solution(state));
+  }
+
+  bool IsTrial(const State& state) const override {
+    return std::get<SearchState>(state.method).line_search.has_value();
+  }
+
+  bool Rejects(const State& state, double value) const override {
+    const auto& search = std::get<SearchState>(state.method);
+    return search.line_search &&
+           LineSearch(*search.line_search).Rejects(value - search.iterate.value);
+  }
+
+  bool DoubtsDerivatives(const State& state) const override {
+    const auto& search = std::get<SearchState>(state.method);
+    const std::optional<LineSearchState>& line = search.line_search;
+    return search.probe ||
+           (line && line->bracketed && line->low.step == 0 && line->samples >= kMostVainTrials);
+  }
+
+  void AskAgain(State& state) const override {
+    SearchOf(state).success.clear();
     On(state).AskAgainAt(Solution(state));
   }
 

@@ -37,6 +37,13 @@ constexpr double kRequiredShrink = 0.66;
 // near limit is tiny because a first step can be too long by many orders of magnitude.
 constexpr double kNearestShare = 1e-6;
 constexpr double kFurthestShare = 0.99;
+constexpr double kNearestShareByValues = 0.1;
+
+// With values alone, a step is too short if it gains this share of what the slope promises, which
+// must be this many times the noise. On CUTEst that saves 4% of the calls.
+constexpr double kGainOfShortStep = 0.8;
+constexpr double kClearOfNoiseByValues = 1e4;
+constexpr double kGrowthIfConcave = 4;
 
 // A bracket that is narrower than this share of its step has nothing more to give.
 constexpr double kNarrowestBracket = 1e-10;
@@ -146,6 +153,43 @@ LineSearch::Verdict LineSearch::Observe(std::optional<double> change, double slo
   }
   state_.step = state_.bracketed ? Interpolate() : Extrapolate(previous);
   return Verdict::kLower;
+}
+
+bool LineSearch::IsTooHigh(double change) const {
+  const LineSearchOptions& options = state_.options;
+  const double highest =
+      std::min(kSufficientDecrease * state_.step * options.initial_slope, state_.low.change);
+  const double promised = std::abs((state_.step - state_.low.step) * state_.low.slope);
+  return change > highest && std::max(change - highest, promised) > 2 * options.noise;
+}
+
+// Gives the minimum of the parabola through `low` and the sample, if that is much further on.
+std::optional<double> LineSearch::LongerStep(double change) const {
+  const double width = state_.step - state_.low.step;
+  const double promised = -width * state_.low.slope;
+  const double gain = (state_.low.change - change) / promised;
+  if (state_.bracketed || state_.step >= state_.options.max_step ||
+      state_.samples >= kMostSamples / 4 ||
+      !(promised > kClearOfNoiseByValues * state_.options.noise && gain > kGainOfShortStep))
+    return std::nullopt;
+  const double growth = gain < 1 ? std::min(0.5 / (1 - gain), kBlindGrowth) : kGrowthIfConcave;
+  return std::min(state_.low.step + growth * width, state_.options.max_step);
+}
+
+// The slope is taken from the parabola through `low`. A wall that rises faster than that would put
+// its minimum far too near, and a short step costs a whole gradient.
+void LineSearch::ObserveRejected(double change) {
+  const double width = state_.step - state_.low.step;
+  const std::optional<double> longer = LongerStep(change);
+  ++state_.samples;
+  if (longer) {
+    state_.step = *longer;
+    return;
+  }
+  state_.high = {state_.step, change, 2 * (change - state_.low.change) / width - state_.low.slope};
+  state_.bracketed = true;
+  const double share = (Interpolate() - state_.low.step) / width;
+  state_.step = state_.low.step + std::max(share, kNearestShareByValues) * width;
 }
 
 double LineSearch::Extrapolate(const LineSample& previous) const {

@@ -41,6 +41,12 @@ class LineSearch {
   // condition.
   Verdict Observe(std::optional<double> change, double slope, bool good_enough = false);
 
+  // Whether a sample at `step()` is not worth the cost of its slope: it is too high whatever that
+  // is, or plainly far too short.
+  bool Rejects(double change) const { return IsTooHigh(change) || LongerStep(change); }
+  // Takes such a sample.
+  void ObserveRejected(double change);
+
   // Makes `step()` longer, for when it is too short to move the point. Gives false if it cannot.
   bool Lengthen();
 
@@ -51,6 +57,8 @@ class LineSearch {
   bool nearly_done() const;
 
  private:
+  bool IsTooHigh(double change) const;
+  std::optional<double> LongerStep(double change) const;
   double Extrapolate(const LineSample& previous) const;
   double Interpolate();
 

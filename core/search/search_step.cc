@@ -49,7 +49,9 @@ absl::StatusOr<Obstacle> SearchStep::Tell(const Evaluation& evaluation) {
     RecordGradient(found->gradient, search_.evidence);
   Stall stall;
   if (search_.line_search) {
-    stall = TellTrial(found, LineSearch(*search_.line_search));
+    stall = TellTrial(
+        found, !evaluation.failed && evaluation.gradient.empty() ? evaluation.value : std::nullopt,
+        LineSearch(*search_.line_search));
   } else {
     stall = at_iterate && found ? TellStart(*found) : TellProbe(found);
   }
@@ -67,10 +69,10 @@ absl::Status SearchStep::CheckStart(const Evaluation& evaluation) const {
                MaxAbs(evaluation.gradient));
 }
 
-// Gives nothing where the objective is undefined.
+// Gives nothing where the objective is undefined, or the value has come alone.
 std::optional<EvaluatedPoint> SearchStep::Evaluated(const Evaluation& evaluation) const {
-  if (evaluation.failed || !std::isfinite(evaluation.value.value_or(0)) ||
-      evaluation.gradient.FirstNonFinite()) {
+  if (evaluation.failed || evaluation.gradient.empty() ||
+      !std::isfinite(evaluation.value.value_or(0)) || evaluation.gradient.FirstNonFinite()) {
     return std::nullopt;
   }
   const Vector& point = state_.request().point;
@@ -95,9 +97,17 @@ SearchStep::Stall SearchStep::TellStart(const EvaluatedPoint& start) {
   return BeginSteepest(convergence);
 }
 
-SearchStep::Stall SearchStep::TellTrial(std::optional<EvaluatedPoint> trial, LineSearch line) {
+SearchStep::Stall SearchStep::TellTrial(std::optional<EvaluatedPoint> trial,
+                                        std::optional<double> rejected_value, LineSearch line) {
   using Verdict = LineSearch::Verdict;
-  const Verdict verdict = trial ? Observe(*trial, line) : line.Observe(NAN, NAN);
+  Verdict verdict = Verdict::kHigher;
+  if (trial) {
+    verdict = Observe(*trial, line);
+  } else if (rejected_value && std::isfinite(*rejected_value)) {
+    line.ObserveRejected(*rejected_value - search_.iterate.value);
+  } else {
+    line.Observe(NAN, NAN);
+  }
   if (trial && verdict != Verdict::kHigher) search_.lowest_trial = *trial;
 
   if (verdict == Verdict::kAccept || (search_.outdated && verdict == Verdict::kLower))

@@ -48,7 +48,8 @@ class SearchStep {
   absl::Status CheckStart(const Evaluation& evaluation) const;
   std::optional<EvaluatedPoint> Evaluated(const Evaluation& evaluation) const;
   Stall TellStart(const EvaluatedPoint& start);
-  Stall TellTrial(std::optional<EvaluatedPoint> trial, LineSearch line);
+  Stall TellTrial(std::optional<EvaluatedPoint> trial, std::optional<double> rejected_value,
+                  LineSearch line);
   LineSearch::Verdict Observe(EvaluatedPoint& trial, LineSearch& line);
 
   Stall Accept(const LineSearch& line);

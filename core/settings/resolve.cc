@@ -47,6 +47,55 @@ absl::Status CheckScales(const Spec& spec, size_t dimension) {
   return absl::OkStatus();
 }
 
+absl::Status CheckAll(std::string_view name, const std::vector<double>& values,
+                      const Range& range) {
+  const auto wrong =
+      std::ranges::find_if(values, [&](double value) { return !range.Holds(value); });
+  if (wrong == values.end()) return absl::OkStatus();
+  return CheckRange(fmt::format("{}[{}]", name, wrong - values.begin()), *wrong, range);
+}
+
+absl::Status CheckDifferences(const Capabilities& method, const Spec& spec, size_t dimension) {
+  constexpr size_t kMostParameters = 10'000;
+  const auto& [absolute, relative] = spec.difference_steps;
+  if (!spec.differences.value_or(false)) {
+    if (absolute.empty() && relative.empty()) return absl::OkStatus();
+    return Error(kBadSetting, "difference_steps is set, but the session takes no differences");
+  }
+  if (method.needs_products || !UsesValues(spec) || spec.row_size > 0) {
+    return Error(kBadSetting, "{} cannot honour differences: it does not work from values",
+                 spec.row_size > 0 ? "a session with row_size"
+                                   : (UsesValues(spec) ? spec.method : "gradients_only"));
+  }
+  if (dimension > kMostParameters) {
+    return Error(kOverLimit,
+                 "there are {} parameters, and differences take a job for each; the limit is {}",
+                 dimension, kMostParameters);
+  }
+  if (!absolute.empty() && !relative.empty())
+    return Error(kBadSetting, "give absolute_step or relative_step, not both");
+  const std::string_view name = absolute.empty() ? "relative_step" : "absolute_step";
+  const std::vector<double>& steps = absolute.empty() ? relative : absolute;
+  GRADUS_RETURN_IF_ERROR(CheckOneOrEach(Vector::Copy(steps), name, dimension));
+  return CheckAll(name, steps, kAboveZero);
+}
+
+absl::Status CheckFit(const Capabilities& method, const Spec& spec) {
+  constexpr size_t kMostWeights = 1'000'000;
+  if (!method.needs_residuals && spec.fit != Fit()) {
+    return Error(kBadSetting,
+                 "{} cannot honour a loss or weights: it has no residuals; use levenberg_marquardt",
+                 spec.method);
+  }
+  if (spec.fit.weights.size() > kMostWeights) {
+    return Error(kOverLimit, "there are {} weights; the limit is {}", spec.fit.weights.size(),
+                 kMostWeights);
+  }
+  GRADUS_RETURN_IF_ERROR(
+      CheckRange("f_scale", spec.fit.f_scale.value_or(1), {1e-100, 1e100, true, true}));
+  return CheckAll("weights", spec.fit.weights, {0, 1e100, true, true});
+}
+
 absl::Status CheckName(std::string_view field, std::string_view name) {
   constexpr size_t kLongestName = 128;
   if (name.size() <= kLongestName) return absl::OkStatus();
@@ -151,6 +200,10 @@ absl::StatusOr<Spec> ResolveSpec(const MethodInfo& info, Spec spec, size_t dimen
   GRADUS_RETURN_IF_ERROR(CheckCapabilities(info.capabilities, spec));
   GRADUS_RETURN_IF_ERROR(CheckScales(spec, dimension));
   GRADUS_RETURN_IF_ERROR(CheckNames(spec.names, dimension));
+  // Only what differs from the default of most methods is written out.
+  if (!info.capabilities.needs_residuals && spec.differences == false) spec.differences.reset();
+  GRADUS_RETURN_IF_ERROR(CheckDifferences(info.capabilities, spec, dimension));
+  GRADUS_RETURN_IF_ERROR(CheckFit(info.capabilities, spec));
   if (spec.stop.value_tolerance && !UsesValues(spec))
     return Error(kBadSetting,
                  "gradients_only cannot honour stop.value_tolerance: it uses no values");

@@ -1,4 +1,4 @@
-// What every method in the registry must do. RC_PARAMS seeds the properties.
+// What every method that takes gradients must do. RC_PARAMS seeds the properties.
 
 #include <hwy/targets.h>
 #include <rapidcheck.h>
@@ -18,6 +18,8 @@ std::vector<Spec> EverySpec() {
   std::vector<Spec> specs;
   for (const MethodInfo& method : Methods()) {
     for (const DataType type : {DataType::kFloat64, DataType::kFloat32}) {
+      // fit_test.cc has the methods that take no gradient.
+      if (method.capabilities.needs_residuals) continue;
       specs.push_back({.method = std::string(method.name), .data_type = type});
       const Spec plain = Must(Resolve(specs.back(), 1));
       for (const Hyperparameter& row : method.hyperparameters) {

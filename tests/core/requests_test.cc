@@ -1,5 +1,4 @@
-// A query with several requests. No method in the registry makes one, so this has a method of its
-// own.
+// A query with several requests, from a method whose step shows the order of their answers.
 
 #include <algorithm>
 

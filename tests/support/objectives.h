@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -16,8 +17,11 @@ inline std::string BytesOf(const format::Record& record) {
 
 using Objective = std::function<core::Evaluation(const core::Request&)>;
 
-// The request of a method that makes only one.
-inline core::Request Asked(const core::Run& run) { return run.Ask().requests.front(); }
+// The first request that is open, with its nudge applied.
+inline core::Request Asked(const core::Run& run) {
+  const core::Request first = run.Ask().requests.front();
+  return {first.id, first.Where(), first.want};
+}
 
 // A deep copy of a run, as the bytes of its export. Unlike a copy of the state, it shares no buffer
 // that a faulty step could write to, and it compares equal to itself where a search holds NaN.
@@ -47,13 +51,19 @@ inline Objective Bowl(std::string_view method) {
   const double quartic = method == "cg_linear" ? 0 : 1;
   return [quartic](const core::Request& query) {
     std::vector<double> gradient(query.point.size());
+    std::vector<double> residuals;
     double value = 0;
     for (size_t i = 0; i < gradient.size(); ++i) {
       const auto curvature = static_cast<double>(i + 1);
       const double e = query.point[i] - (query.want == core::Want::kProduct ? 0 : 1);
       value += curvature * e * e / 2 + quartic * e * e * e * e / 4;
       gradient[i] = curvature * e + quartic * e * e * e;
+      residuals.insert(residuals.end(), {std::sqrt(curvature) * e, std::sqrt(0.5) * e * e});
     }
+    if (query.want == core::Want::kResiduals)
+      return core::Evaluation{.gradient = V(residuals), .request = query.id};
+    if (query.want == core::Want::kValue)
+      return core::Evaluation{.value = value, .request = query.id};
     return core::Evaluation{.gradient = V(gradient), .value = value};
   };
 }

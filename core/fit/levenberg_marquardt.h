@@ -1,0 +1,26 @@
+// Nonlinear least squares, and the checks that its answers need, since their length is the user's.
+
+#pragma once
+
+#include "gradus/core/method.h"
+
+namespace gradus::core {
+
+MethodInfo LevenbergMarquardtMethod();
+
+// Refuses residuals or a Jacobian of the wrong length, or for which the Jacobian would be too
+// large.
+absl::Status CheckFitAnswer(const Spec& spec, const State& state, Want want,
+                            const Evaluation& evaluation);
+
+// Refuses weights that are not one for each residual, if the number of those is known.
+absl::Status CheckWeights(const Spec& spec, size_t residuals);
+
+double CostOf(const Spec& spec, const Vector& residuals);
+// The cost's gradient at the iterate, by the latest Jacobian. It is empty if there is none.
+Vector CostGradient(const Spec& spec, const State& state);
+
+// The most memory that the matrices of a fit take, in the middle of a step.
+size_t FitBytes(size_t residuals, size_t dimension);
+
+}  // namespace gradus::core
