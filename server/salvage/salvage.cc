@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "gradus/server/session/past/copying.h"
 #include "gradus/server/session/persistence/session_cache.h"
 #include "gradus/server/store/postgres/database.h"
 #include "gradus/server/store/segments.h"
@@ -31,12 +32,13 @@ absl::StatusOr<std::vector<StoredContribution>> ReadRound(Store& source,
                                                           const SessionState& state) {
   std::vector<StoredContribution> round;
   if (!state.policy().has_rounds()) return round;
-  GRADUS_ASSIGN_OR_RETURN(const auto digests, source.Contributions(state.uid(), state.next_step()));
+  GRADUS_ASSIGN_OR_RETURN(const auto digests,
+                          source.Contributions(state.store_uid(), state.next_step()));
   for (const auto& [worker, digest] : digests) {
     const store::ContributionName name{state.next_step(), worker};
     GRADUS_ASSIGN_OR_RETURN(
         const auto stored,
-        source.Read(state.uid(), store::RecordKind::kContribution, name.place()));
+        source.Read(state.store_uid(), store::RecordKind::kContribution, name.place()));
     std::string payload(stored.size - stored.header.size(), '\0');
     GRADUS_RETURN_IF_ERROR(core::ReadExactly(stored.payload, payload));
     GRADUS_RETURN_IF_ERROR(
@@ -120,11 +122,14 @@ class Inspection {
     fault.Update(state.ok() ? log.Replay(source, head, *state) : state.status());
     const auto round = fault.ok() ? ReadRound(source, *state) : fault;
     fault = round.status();
+    const bool is_state_whole = fault.ok();
+    if (is_state_whole) fault = CopyPast(source, *state);
     if (absl::IsUnavailable(fault)) return fault;
     if (fault.ok()) {
       ++whole_;
       return target_ != nullptr ? Copy(head, *state, *round) : absl::OkStatus();
     }
+    if (is_state_whole && target_ != nullptr) GRADUS_RETURN_IF_ERROR(target_->Unstage(head.uid));
     // On PostgreSQL, servers may have replaced the session's records meanwhile.
     const absl::StatusOr<store::Head> now = source.ReadHead(head.name);
     if (source.shared() && absl::IsNotFound(now.status())) return absl::OkStatus();
@@ -134,7 +139,11 @@ class Inspection {
 
     ++damaged_;
     std::string text = core::Message(fault);
-    if (target_ != nullptr) {
+    if (is_state_whole) {
+      text = "it is whole, but its record of evaluations is damaged: " + text;
+      state->ForgetPast();
+      if (target_ != nullptr) GRADUS_RETURN_IF_ERROR(Copy(head, *state, *round));
+    } else if (target_ != nullptr) {
       if (state.ok() && state->id() == head.name.id) {
         GRADUS_ASSIGN_OR_RETURN(const std::string id, CopySoundPart(source, head, *state));
         text = fmt::format("it is damaged; its first {} steps have been saved as {}",
@@ -151,9 +160,30 @@ class Inspection {
     return absl::OkStatus();
   }
 
+  // Reads and checks the records of a session's past, and stages them in the target.
+  absl::Status CopyPast(Store& source, const SessionState& state) {
+    if (state.past().empty()) return absl::OkStatus();
+    const session::StoredRecords records(source, state.store_uid());
+    session::PastReader reader(records, state.past(), state.revision());
+    const auto stage = [&](std::span<const store::NamedRecord> some, bool is_first) {
+      return target_ != nullptr ? target_->Stage(state.store_uid(), some, is_first, session::Now())
+                                : absl::OkStatus();
+    };
+    GRADUS_RETURN_IF_ERROR(stage({}, /*is_first=*/true));
+    while (true) {
+      GRADUS_ASSIGN_OR_RETURN(const std::optional<store::NamedRecord> record, reader.Next());
+      if (!record) return absl::OkStatus();
+      // The copy begins with a snapshot of its own there.
+      if (record->kind == store::RecordKind::kSnapshot && record->revision == state.revision())
+        continue;
+      GRADUS_RETURN_IF_ERROR(stage({&*record, 1}, /*is_first=*/false));
+    }
+  }
+
   absl::Status Copy(const store::Head& head, const SessionState& state,
                     std::span<const StoredContribution> round) {
     store::Revision copy = SessionLog().Start(head.name, state, head.expires);
+    copy.claims_staged = !state.past().empty();
     GRADUS_RETURN_IF_ERROR(target_->Commit({&copy, 1}));
     for (const auto& [name, digest, header, payload] : round) {
       GRADUS_RETURN_IF_ERROR(target_->AddContribution(head.uid, copy.head.Checksum(), name, digest,

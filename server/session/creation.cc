@@ -11,11 +11,7 @@ namespace {
 using Handle = SessionTable::Handle;
 
 absl::StatusOr<Handle> FindPlace(SessionTable& table, const NewSession& name) {
-  constexpr size_t kLongestRequestId = 128;
-  if (name.request_id.size() > kLongestRequestId) {
-    return core::Error(core::kBadRequest, "request_id has {} bytes; the most is {}",
-                       name.request_id.size(), kLongestRequestId);
-  }
+  GRADUS_RETURN_IF_ERROR(CheckRequestId(name.request_id));
   if (!name.id.empty()) return table.Find({name.tenant, name.id});
   // The id comes from the request id where there is one, so that a retry comes to the same place.
   const uint64_t number =
@@ -55,7 +51,17 @@ absl::Status Taken(const SessionState& existing, std::string_view more = "") {
                      more);
 }
 
-Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState& state) {
+async::Task<absl::Status> CopyPast(NextRecord next, PastWriter& past) {
+  while (true) {
+    GRADUS_CO_ASSIGN_OR_RETURN(std::optional<store::NamedRecord> record, co_await next());
+    if (!record) co_return co_await past.Flush();
+    if (record->revision > past.revision()) co_return core::Damaged("its past goes on beyond it");
+    GRADUS_CO_RETURN_IF_ERROR(co_await past.Add(*std::move(record)));
+  }
+}
+
+Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState& state,
+                 PastWriter& past, NextRecord next) {
   GRADUS_CO_RETURN_IF_ERROR(CheckDimension(table.limits(), state.run().dimension()));
   GRADUS_CO_RETURN_IF_ERROR(
       CheckRoundFits(table.limits(), state.run().spec(), state.policy(), state.run().dimension()));
@@ -67,9 +73,26 @@ Created KeepCopy(SessionTable& table, const NewSession& name, const SessionState
   const auto accept = [&](const SessionState& existing) {
     return IsRepeat(name, existing) ? absl::OkStatus() : Taken(existing);
   };
-  GRADUS_CO_RETURN_IF_ERROR(
-      co_await session->Create(name.request_id, state.footprint(), make, accept));
+  absl::Status status;
+  if (past.is_wanted()) {
+    // A past can be large, so it is not copied for an id that is taken.
+    const absl::StatusOr<SessionState> existing = co_await session->Copy();
+    if (existing.ok() && !IsRepeat(name, *existing)) co_return Taken(*existing);
+    status = co_await CopyPast(next, past);
+  }
+  if (status.ok()) {
+    status = co_await session->Create(name.request_id, state.footprint(), make, accept,
+                                      past.is_wanted() ? &past : nullptr);
+  }
+  co_await past.DropIfUnclaimed();
+  GRADUS_CO_RETURN_IF_ERROR(status);
   co_return std::move(session);
+}
+
+async::Task<absl::StatusOr<std::optional<store::NamedRecord>>> ReadNext(
+    SessionTable& table, std::optional<PastReader>& reader, size_t bytes) {
+  co_await table.scheduler().IoFor(bytes);
+  co_return reader ? reader->Next() : std::nullopt;
 }
 
 core::Vector StartOf(const Creation& creation, const core::Spec& spec) {
@@ -99,6 +122,13 @@ absl::Status CheckDimension(const Limits& limits, size_t dimension) {
   return core::Error(core::kOverLimit,
                      "dimension is {}; the server's limit is {} (--max-dimension)", dimension,
                      limits.max_dimension);
+}
+
+absl::Status CheckRequestId(const std::string& request_id) {
+  constexpr size_t kLongestRequestId = 128;
+  if (request_id.size() <= kLongestRequestId) return absl::OkStatus();
+  return core::Error(core::kBadRequest, "request_id has {} bytes; the most is {}",
+                     request_id.size(), kLongestRequestId);
 }
 
 Created Create(SessionTable& table, const Creation& creation) {
@@ -142,20 +172,34 @@ Created Create(SessionTable& table, const Creation& creation) {
   co_return std::move(session);
 }
 
-Created Fork(SessionTable& table, Session& parent, std::string_view parent_uid,
+Created Fork(SessionTable& table, const Timeline& timeline, std::optional<uint64_t> at_step,
              const NewSession& name, Edit edit) {
-  GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy, co_await parent.Copy(parent_uid));
-  co_await table.scheduler().ComputeIfLarge(copy.footprint());
-  GRADUS_CO_ASSIGN_OR_RETURN(Pending update, edit.Prepare(copy));
+  const size_t bytes = timeline.now.footprint();
+  co_await table.scheduler().IoFor(bytes);
+  GRADUS_CO_ASSIGN_OR_RETURN(SessionState copy,
+                             at_step ? StateAtStep(timeline, *at_step) : timeline.now);
+  GRADUS_CO_ASSIGN_OR_RETURN(PendingUpdate update, edit.Prepare(copy));
+  PastWriter past(table.store(), copy, update.policy);
   copy.Apply(std::move(update), Now());
-  co_return co_await KeepCopy(table, name, copy);
+  std::optional<PastReader> reader;
+  if (past.is_wanted()) reader.emplace(*timeline.records, past.past(), past.revision());
+  const auto next = [&] { return ReadNext(table, reader, bytes); };
+  co_return co_await KeepCopy(table, name, copy, past, next);
 }
 
-Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source) {
+Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source,
+               NextRecord next) {
   co_await table.scheduler().compute.Enter();
   GRADUS_CO_ASSIGN_OR_RETURN(const format::Decoder decoder, format::ReadExport(source));
-  GRADUS_CO_ASSIGN_OR_RETURN(const SessionState state, SessionState::Read(decoder));
-  co_return co_await KeepCopy(table, name, state);
+  GRADUS_CO_ASSIGN_OR_RETURN(SessionState state, SessionState::Read(decoder));
+  if (!decoder.header().past_follows()) state.ForgetPast();
+  PastWriter past(table.store(), state, state.policy());
+  // A past that there is no room for is read all the same, so that a damaged export is refused.
+  for (bool skips = decoder.header().past_follows() && !past.is_wanted(); skips;) {
+    GRADUS_CO_ASSIGN_OR_RETURN(const std::optional<store::NamedRecord> record, co_await next());
+    skips = record.has_value();
+  }
+  co_return co_await KeepCopy(table, name, state, past, next);
 }
 
 }  // namespace gradus::session

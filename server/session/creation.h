@@ -21,13 +21,22 @@ struct Creation {
 };
 
 absl::Status CheckDimension(const Limits& limits, size_t dimension);
+absl::Status CheckRequestId(const std::string& request_id);
 
 using Created = async::Task<absl::StatusOr<SessionTable::Handle>>;
 
 Created Create(SessionTable& table, const Creation& creation);
-Created Fork(SessionTable& table, Session& parent, std::string_view parent_uid,
+// `timeline` is the parent's.
+Created Fork(SessionTable& table, const Timeline& timeline, std::optional<uint64_t> at_step,
              const NewSession& name, Edit edit);
-// `source` gives an export, and must not block.
-Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source);
+
+// It gives the records of a past in turn, and nothing after the last.
+using NextRecord =
+    absl::FunctionRef<async::Task<absl::StatusOr<std::optional<store::NamedRecord>>>()>;
+
+// `source` gives the snapshot of an export, and must not block. `next` is called only if records
+// follow that.
+Created Import(SessionTable& table, const NewSession& name, const core::ByteSource& source,
+               NextRecord next);
 
 }  // namespace gradus::session

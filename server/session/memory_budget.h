@@ -50,6 +50,7 @@ class MemoryBudget {
       : flag_(flag), limit_(limit), evictor_(std::move(evictor)), released_(scheduler) {}
 
   size_t used() const { return used_; }
+  size_t limit() const { return limit_; }
 
  private:
   absl::Status Shortage(core::Reason reason, size_t bytes) const;

@@ -3,6 +3,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <spdlog/spdlog.h>
 
+#include "gradus/core/base/digest.h"
+
 namespace gradus::session {
 namespace {
 
@@ -22,7 +24,7 @@ absl::StatusOr<PendingUpdate> Edit::Prepare(const SessionState& state) const {
 async::Task<absl::Status> Session::Create(
     const std::string& request_id, size_t bytes,
     absl::FunctionRef<absl::StatusOr<SessionState>()> make,
-    absl::FunctionRef<absl::Status(const SessionState&)> accept) {
+    absl::FunctionRef<absl::Status(const SessionState&)> accept, const PastWriter* past) {
   const Turn turn = co_await queue_.Enter();
   absl::Status status = co_await cache_.Open("");
   if (absl::IsNotFound(status)) {
@@ -31,7 +33,7 @@ async::Task<absl::Status> Session::Create(
     co_await cache_.store().scheduler().IoFor(bytes);
     GRADUS_CO_ASSIGN_OR_RETURN(SessionState state, make());
     Draft draft(cache_);
-    GRADUS_CO_RETURN_IF_ERROR(draft.Create(std::move(state), request_id));
+    GRADUS_CO_RETURN_IF_ERROR(draft.Create(std::move(state), request_id, past));
     status = co_await CommitAndNotify(draft);
     // A step waits for room, since it carries an evaluation. A session may simply be too large.
     if (store::IsDiskFull(status))
@@ -114,9 +116,38 @@ async::Task<absl::StatusOr<v1::Session>> Session::Update(std::string_view uid, E
   Pending pending = std::move(update);
   const absl::Cleanup account = [this] { cache_.CountMemory(); };
   GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Reserve(cache_.state().FootprintAfter(pending)));
+  const bool keeps_less = cache_.state().KeepBytesAfter(pending) < cache_.state().past().size();
   Draft draft(cache_);
   draft.Add(std::move(pending));
   GRADUS_CO_RETURN_IF_ERROR(co_await CommitAndNotify(draft));
+  if (keeps_less) co_await cache_.SnapshotIfDue(/*at_once=*/true);
+  co_return DescriptionOf(cache_.state());
+}
+
+async::Task<absl::StatusOr<v1::Session>> Session::Rewind(std::string_view uid, uint64_t step,
+                                                         const std::string& request_id) {
+  const Turn turn = co_await queue_.Enter();
+  GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(""));
+  // The new uid comes from the request id, so that a retry finds its own work.
+  const std::string branch =
+      fmt::format("{}.{:016x}", cache_.state().store_uid(),
+                  core::Digest(request_id.empty() ? NewUid() : request_id, step));
+  if (cache_.state().uid() == branch) {
+    GRADUS_CO_RETURN_IF_ERROR(co_await cache_.ConfirmDurable());
+    co_return DescriptionOf(cache_.state());
+  }
+  GRADUS_CO_RETURN_IF_ERROR(co_await cache_.Open(uid));
+  const size_t footprint = cache_.state().footprint();
+  const absl::Cleanup account = [this] { cache_.CountMemory(); };
+  GRADUS_CO_RETURN_IF_ERROR(
+      co_await cache_.Reserve(std::min(2 * footprint, cache_.memory_limit())));
+  co_await cache_.store().scheduler().IoFor(footprint);
+  GRADUS_CO_ASSIGN_OR_RETURN(SessionState then,
+                             StateAtStep({cache_.state(), cache_.records()}, step));
+  Draft draft(cache_);
+  draft.Rewind(std::move(then), branch);
+  GRADUS_CO_RETURN_IF_ERROR(co_await Commit({&draft, 1}));
+  OnChanged();
   co_return DescriptionOf(cache_.state());
 }
 
@@ -124,7 +155,7 @@ async::Task<absl::Status> Session::CommitAndNotify(Draft& draft) {
   const std::span drafts(&draft, 1);
   GRADUS_CO_RETURN_IF_ERROR(co_await Commit(drafts));
   OnChanged();
-  if (residence() == Residence::kDurable) co_await cache_.SnapshotIfDue();
+  if (cache_.is_logged()) co_await cache_.SnapshotIfDue();
   co_return absl::OkStatus();
 }
 
@@ -172,6 +203,23 @@ async::Task<absl::StatusOr<SessionState>> Session::Copy(std::string_view uid) {
 async::Task<absl::StatusOr<v1::Session>> Session::Describe(std::string_view uid) {
   GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(uid));
   co_return DescriptionOf(*state);
+}
+
+async::Task<absl::StatusOr<Timeline>> Session::ReadTimeline(std::string_view uid) {
+  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(uid));
+  co_return Timeline{*state, cache_.records()};
+}
+
+async::Task<absl::Status> Session::ExplainLoss(const Timeline& timeline, absl::Status outcome) {
+  if (!absl::IsDataLoss(outcome)) co_return outcome;
+  GRADUS_CO_ASSIGN_OR_RETURN(const View state, co_await Read(timeline.now.uid()));
+  if (state->earliest_step() != timeline.now.earliest_step() || state->past().empty())
+    co_return core::Error(store::kHeadMoved,
+                          "the oldest steps were dropped while they were read; try again");
+  co_return core::Error(core::kDamaged,
+                        "the session's record is damaged: {}. The session itself is whole, and "
+                        "setting keep_bytes to 0 drops the record",
+                        core::Message(outcome));
 }
 
 async::Task<absl::Status> Session::AwaitChange(std::string_view uid, uint64_t revision,

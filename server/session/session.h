@@ -21,6 +21,27 @@ struct StepResult {
   bool round_open = false;
 };
 
+// What a worker asks for. job.proto describes each member.
+struct Claim {
+  std::string lease_id;
+  std::chrono::microseconds lease{};
+  size_t most = 1;
+  bool waits = false;
+  bool ignores_leases = false;
+};
+
+// Requests of the pending query, which is that of the step after the progress.
+struct Jobs {
+  std::string uid;
+  core::Progress progress;
+  core::Requests requests;
+};
+
+struct Reported {
+  core::Progress progress;
+  uint32_t counted = 0;
+};
+
 // What an update or a fork asks for.
 struct Edit {
   // It takes the settings in force, and gives the new ones.
@@ -59,7 +80,8 @@ class Session {
   // block. If the id is taken, it shows the state there to `accept`, which may refuse.
   async::Task<absl::Status> Create(const std::string& request_id, size_t bytes,
                                    absl::FunctionRef<absl::StatusOr<SessionState>()> make,
-                                   absl::FunctionRef<absl::Status(const SessionState&)> accept);
+                                   absl::FunctionRef<absl::Status(const SessionState&)> accept,
+                                   const PastWriter* past = nullptr);
 
   // In a session with rounds this waits for the other workers, until `stop` is requested. The
   // gradient then counts as the session's memory, so `upload`, which has counted it so far, is
@@ -68,8 +90,20 @@ class Session {
                                                std::stop_token stop = {},
                                                MemoryBudget::Share* upload = nullptr);
 
+  // A claim that waits does so until `stop` is requested. A lease of no length is given back, and
+  // RenewLease gives whether it still had a job. The reports are committed together.
+  async::Task<absl::StatusOr<Jobs>> ClaimJobs(std::string uid, Claim claim,
+                                              std::stop_token stop = {});
+  async::Task<absl::StatusOr<bool>> RenewLease(std::string_view uid, const std::string& id,
+                                               std::chrono::microseconds length);
+  async::Task<absl::StatusOr<Reported>> ReportJobs(std::string_view uid,
+                                                   std::span<const JobReport> reports);
+
   async::Task<absl::StatusOr<v1::Session>> Update(std::string_view uid, Edit edit,
                                                   bool is_resume = false);
+  // It is harmless to repeat with the same `request_id`.
+  async::Task<absl::StatusOr<v1::Session>> Rewind(std::string_view uid, uint64_t step,
+                                                  const std::string& request_id);
   async::Task<absl::Status> Delete(const std::string& uid);
   async::Task<absl::StatusOr<View>> Read(std::string_view uid);
   // The view may be out of date, so it serves only for what cannot change under one uid.
@@ -77,6 +111,10 @@ class Session {
   // The copy shares its vectors with the session, which steps on meanwhile.
   async::Task<absl::StatusOr<SessionState>> Copy(std::string_view uid = "");
   async::Task<absl::StatusOr<v1::Session>> Describe(std::string_view uid = "");
+  async::Task<absl::StatusOr<Timeline>> ReadTimeline(std::string_view uid);
+  // Gives the outcome of reading a timeline as the caller should see it. What looks like damage may
+  // only be the session dropping its oldest records.
+  async::Task<absl::Status> ExplainLoss(const Timeline& timeline, absl::Status outcome);
 
   // Waits until the session may no longer be at `revision`, or until `stop` is requested.
   async::Task<absl::Status> AwaitChange(std::string_view uid, uint64_t revision,
@@ -109,6 +147,8 @@ class Session {
                                                std::stop_token stop);
   // Makes the step of a round that is complete. If that is refused, `culprit` leaves the round.
   async::Task<absl::Status> CloseRound(std::optional<uint32_t> culprit);
+  async::Task<absl::Status> CommitLease(Lease lease);
+  async::Task<absl::StatusOr<Reported>> CommitReports(std::span<const JobReport> reports);
   async::Task<absl::Status> CommitAndNotify(Draft& draft);
   void OnChanged();
   // Gives up the turn until the session changes, the deadline passes or `stop` is requested.

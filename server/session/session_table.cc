@@ -23,7 +23,8 @@ SessionTable::SessionTable(store::Store& store, Limits limits, AsyncStore::Commi
       // takes a thread for each connection, while SQLite's commits share one.
       scheduler_(/*compute_threads=*/std::max<size_t>(core::ThreadCount(), 4),
                  /*io_threads=*/store.shared() ? store::kMostConnections : 6),
-      store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16, std::move(on_commit)),
+      store_(store, scheduler_, /*snapshot_memory=*/limits.memory_bytes / 16,
+             /*past_memory=*/limits.memory_bytes / 8, std::move(on_commit)),
       memory_("--memory", limits.memory_bytes, scheduler_,
               [this](size_t target) { return Evict(target); }),
       transfers_("--transfer-memory", limits.transfer_bytes, scheduler_) {}
@@ -132,7 +133,7 @@ absl::Status SessionTable::Tidy() {
     if (const auto session = Find(head.name); session.ok())
       async::Wait((*session)->DeleteIfExpired(now)).IgnoreError();
   }
-  return store_.blocking().Sweep();
+  return store_.blocking().Sweep(now);
 }
 
 }  // namespace gradus::session

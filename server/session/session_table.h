@@ -68,6 +68,7 @@ class SessionTable {
 
   const Limits& limits() const { return limits_; }
   async::Scheduler& scheduler() { return scheduler_; }
+  AsyncStore& store() { return store_; }
   MemoryBudget& memory() { return memory_; }
   // The budget for large vectors on their way in or out.
   MemoryBudget& transfers() { return transfers_; }

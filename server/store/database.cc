@@ -15,7 +15,7 @@ std::string Tables(std::string_view bytes_type) {
       head_checksum BIGINT NOT NULL, blob_id BIGINT NOT NULL, payload_size BIGINT NOT NULL,
       checksum BIGINT NOT NULL, header {0} NOT NULL, payload {0} NOT NULL,
       PRIMARY KEY (uid, kind, revision));
-    CREATE TABLE unfinished_deletes (uid {0} PRIMARY KEY);
+    CREATE TABLE unfinished_deletes (uid {0} PRIMARY KEY, not_before BIGINT NOT NULL);
     CREATE TABLE counters (
       id BIGINT PRIMARY KEY, sessions BIGINT NOT NULL, headless_writes BIGINT NOT NULL);
     INSERT INTO counters VALUES (0, 0, 0);)",

@@ -3,7 +3,6 @@
 #include <absl/random/random.h>
 
 #include <algorithm>
-#include <set>
 
 #include "gradus/core/base/digest.h"
 
@@ -16,6 +15,9 @@ constexpr size_t kLargestInlinePayload = size_t{64} << 10;
 
 // Records are deleted so many at a time, so that steps get their turns.
 constexpr uint64_t kRecordsAtOnce = 512;
+
+// Staged records are safe from Sweep for this many microseconds.
+constexpr int64_t kStagingTime = int64_t{10} * 60 * 1'000'000;
 
 struct RecordName {
   std::string_view uid;
@@ -43,9 +45,10 @@ absl::Status InsertRecord(Sql& sql, const RecordName& name, uint64_t head_checks
     payload.reserve(blob.size);
     for (const std::string_view part : record.payload) payload += part;
   }
-  return sql.Send("INSERT INTO gradus.session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                 {name.uid, static_cast<uint64_t>(name.kind), name.revision, head_checksum, blob.id,
-                  blob.size, RecordChecksum(name, blob, record.header), record.header, payload});
+  return sql.Send(
+      "INSERT INTO gradus.session_records VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+      {name.uid, static_cast<uint64_t>(name.kind), name.revision, head_checksum, blob.id, blob.size,
+       RecordChecksum(name, blob, record.header), record.header, payload});
 }
 
 absl::Status CheckHeadMatched(const Sql& sql) {
@@ -60,6 +63,23 @@ absl::Status MoveHead(Sql& sql, uint64_t previous, const Head& head, uint64_t ch
       " WHERE uid = $1 AND revision = $2 - 1 AND checksum = $6",
       {head.uid, head.revision, head.expires, checksum, head.summary, previous}));
   return CheckHeadMatched(sql);
+}
+
+// The contributions to the abandoned branch's round go to a uid of their own, for Sweep to delete.
+absl::Status BeginBranch(Sql& sql, const Head& head) {
+  GRADUS_RETURN_IF_ERROR(sql.Run(
+      "UPDATE gradus.session_heads SET snapshot_revision = revision WHERE uid = $1", {head.uid}));
+  const std::string abandoned = fmt::format("{}-{}", head.uid, head.revision);
+  GRADUS_RETURN_IF_ERROR(
+      sql.Run("UPDATE gradus.session_records SET uid = $2 WHERE uid = $1 AND kind = 2",
+              {head.uid, abandoned}));
+  if (!sql.changed()) return absl::OkStatus();
+  return sql.Run("INSERT INTO gradus.unfinished_deletes VALUES ($1, 0)", {abandoned});
+}
+
+absl::Status CheckStillStaged(const Sql& sql) {
+  if (sql.changed()) return absl::OkStatus();
+  return core::Error(kHeadMoved, "the copy of the session's record took too long; try again");
 }
 
 absl::Status NoSuchSession(const SessionName& name) {
@@ -159,7 +179,7 @@ void Store::CommitEach(std::span<const Transaction> prepared, std::span<absl::St
   std::vector<CommitNote> notes;
   for (size_t i = 0; i < prepared.size(); ++i) {
     NoteFailure(results[i]).IgnoreError();
-    for (const auto& [previous, head, record, blob] : prepared[i]) {
+    for (const auto& [previous, head, record, claims_staged, blob] : prepared[i]) {
       FinishBlob(blob, results[i]);
       if (results[i].ok() && !shared())
         notes.push_back({head.name.ToKey(), head.uid, head.revision});
@@ -182,11 +202,18 @@ absl::Status Store::WriteRevisions(Sql& sql, Transaction transaction) {
     if (revision.blob.id != 0)
       GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, revision.blob.id, revision.record.payload));
   }
-  for (const auto& [previous, head, record, blob] : transaction) {
+  for (const auto& [previous, head, record, claims_staged, blob] : transaction) {
     const uint64_t checksum = head.Checksum();
     GRADUS_RETURN_IF_ERROR(previous ? MoveHead(sql, *previous, head, checksum)
                                     : InsertHead(sql, head));
-    const RecordKind kind = previous ? RecordKind::kEntry : RecordKind::kSnapshot;
+    const bool is_snapshot = !previous || head.snapshot_revision == head.revision;
+    const RecordKind kind = is_snapshot ? RecordKind::kSnapshot : RecordKind::kEntry;
+    if (previous && is_snapshot) GRADUS_RETURN_IF_ERROR(BeginBranch(sql, head));
+    if (claims_staged) {
+      GRADUS_RETURN_IF_ERROR(sql.Run(
+          "DELETE FROM gradus.unfinished_deletes WHERE uid = $1 AND not_before > 0", {head.uid}));
+      GRADUS_RETURN_IF_ERROR(CheckStillStaged(sql));
+    }
     GRADUS_RETURN_IF_ERROR(
         InsertRecord(sql, {head.uid, kind, head.revision}, checksum, record, blob));
   }
@@ -197,20 +224,25 @@ absl::Status Store::WriteRevisions(Sql& sql, Transaction transaction) {
 }
 
 absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
-                            const Record& snapshot) {
+                            const Record& snapshot, uint64_t keep_from) {
+  uint64_t base = revision;
+  if (keep_from < revision) {
+    GRADUS_ASSIGN_OR_RETURN(base, SnapshotFor(uid, keep_from));
+  }
   GRADUS_ASSIGN_OR_RETURN(const Blob blob, PrepareBlob(snapshot));
-  // The older snapshot and the entries up to this revision go a few at a time. If this is
+  // The snapshots before the base and the entries up to it go a few at a time. If this is
   // interrupted, the next compaction removes the rest.
   uint64_t deleted = 0;
   const auto delete_some = [&](Sql& sql, Sql::Visitor visit) {
     deleted = 0;
     return sql.Query(
-        "DELETE FROM gradus.session_records WHERE (uid, kind, revision) IN (SELECT uid, kind, "
-        "revision"
-        " FROM gradus.session_records WHERE uid = $1 AND kind < 2 AND revision < $2 + kind LIMIT "
-        "$3)"
+        "DELETE FROM gradus.session_records WHERE (uid, kind, revision) IN ("
+        " SELECT uid, kind, revision FROM gradus.session_records"
+        "  WHERE uid = $1 AND kind = 0 AND revision < $2 UNION ALL"
+        " SELECT uid, kind, revision FROM gradus.session_records"
+        "  WHERE uid = $1 AND kind = 1 AND revision <= $2 LIMIT $3)"
         " RETURNING blob_id, payload_size",
-        {uid, revision, kRecordsAtOnce}, [&](const Sql::Row& row) {
+        {uid, base, kRecordsAtOnce}, [&](const Sql::Row& row) {
           ++deleted;
           visit(row);
         });
@@ -231,6 +263,46 @@ absl::Status Store::Compact(const std::string& uid, uint64_t revision, uint64_t 
   FinishBlob(blob, status);
   while (status.ok() && deleted == kRecordsAtOnce) status = DeleteRecords(delete_some);
   return status;
+}
+
+absl::Status Store::Stage(const std::string& uid, std::span<const NamedRecord> records,
+                          bool is_first, int64_t now) {
+  std::vector<Blob> blobs;
+  const auto write = [&](Sql& sql) {
+    GRADUS_RETURN_IF_ERROR(sql.Run(is_first
+                                       ? "INSERT INTO gradus.unfinished_deletes VALUES ($1, $2)"
+                                       : "UPDATE gradus.unfinished_deletes SET not_before = $2 "
+                                         "WHERE uid = $1 AND not_before > 0",
+                                   {uid, now + kStagingTime}));
+    GRADUS_RETURN_IF_ERROR(CheckStillStaged(sql));
+    for (size_t i = 0; i < records.size(); ++i) {
+      const auto& [kind, revision, record] = records[i];
+      if (blobs[i].id != 0)
+        GRADUS_RETURN_IF_ERROR(blobs_->Insert(sql, blobs[i].id, record.payload));
+      GRADUS_RETURN_IF_ERROR(InsertRecord(sql, {uid, kind, revision}, 0, record, blobs[i]));
+    }
+    return absl::OkStatus();
+  };
+  absl::Status status;
+  for (size_t i = 0; i < records.size() && status.ok(); ++i) {
+    const absl::StatusOr<Blob> blob = PrepareBlob(records[i].record);
+    status = blob.status();
+    if (status.ok()) blobs.push_back(*blob);
+  }
+  if (status.ok()) status = Write(write);
+  for (const Blob& blob : blobs) FinishBlob(blob, status);
+  return status;
+}
+
+absl::Status Store::Unstage(const std::string& uid) {
+  bool is_unclaimed = false;
+  GRADUS_RETURN_IF_ERROR(Write([&](Sql& sql) {
+    absl::Status status =
+        sql.Run("UPDATE gradus.unfinished_deletes SET not_before = 0 WHERE uid = $1", {uid});
+    is_unclaimed = sql.changed();
+    return status;
+  }));
+  return is_unclaimed ? FinishDelete(uid) : absl::OkStatus();
 }
 
 // `statements` shows the visitor the blob_id and payload_size of each record that it deletes.
@@ -328,7 +400,7 @@ absl::Status Store::Delete(const SessionName& name, const std::string& uid,
     // A client takes NOT_FOUND to mean that its earlier attempt succeeded.
     if (!found) return shared() ? WriteSomething(sql) : absl::OkStatus();
     GRADUS_RETURN_IF_ERROR(sql.Run(
-        "INSERT INTO gradus.unfinished_deletes VALUES ($1) ON CONFLICT DO NOTHING", {*found}));
+        "INSERT INTO gradus.unfinished_deletes VALUES ($1, 0) ON CONFLICT DO NOTHING", {*found}));
     return sql.Run("UPDATE gradus.counters SET sessions = sessions - 1");
   }));
   if (!found) return NoSuchSession(name);
@@ -372,13 +444,15 @@ absl::Status Store::EraseDeleted() {
   return status;
 }
 
-absl::Status Store::Sweep() {
-  std::set<std::string> unfinished;
+absl::Status Store::Sweep(int64_t now) {
+  std::map<std::string, bool> unfinished;
   GRADUS_RETURN_IF_ERROR(database_->Read([&](Sql& sql) {
-    return sql.Query("SELECT uid FROM gradus.unfinished_deletes", {},
-                     [&](const Sql::Row& row) { unfinished.insert(row.Bytes(0)); });
+    return sql.Query("SELECT uid, not_before FROM gradus.unfinished_deletes WHERE not_before <= $1",
+                     {now},
+                     [&](const Sql::Row& row) { unfinished[row.Bytes(0)] = row.Unsigned(1) > 0; });
   }));
-  for (const std::string& uid : unfinished) GRADUS_RETURN_IF_ERROR(FinishDelete(uid));
+  for (const auto& [uid, is_staged] : unfinished)
+    GRADUS_RETURN_IF_ERROR(is_staged ? Unstage(uid) : FinishDelete(uid));
   return needs_erasing_ ? EraseDeleted() : blobs_->Sweep(/*all_spares=*/false);
 }
 
@@ -420,6 +494,17 @@ absl::StatusOr<StoredRecord> Store::Read(const std::string& uid, RecordKind kind
   if (blob.id == 0) return record;
   GRADUS_ASSIGN_OR_RETURN(record.payload, blobs_->Read(blob));
   return record;
+}
+
+absl::StatusOr<uint64_t> Store::SnapshotFor(const std::string& uid, uint64_t revision) {
+  GRADUS_ASSIGN_OR_RETURN(
+      const uint64_t after,
+      database_->ReadNumber(
+          "SELECT revision + 1 FROM gradus.session_records WHERE uid = $1 AND kind = 0"
+          " AND revision <= $2 ORDER BY revision DESC LIMIT 1",
+          {uid, revision}));
+  if (after > 0 && after - 1 <= revision) return after - 1;
+  return core::Error(core::kDamaged, "the stored snapshot before revision {} is missing", revision);
 }
 
 absl::StatusOr<std::vector<Head>> Store::List(const SessionName& after, size_t most) {

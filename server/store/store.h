@@ -34,7 +34,7 @@ struct SessionName {
 // A stored session is a snapshot and the log entries after it, up to the revision of its head.
 struct Head {
   SessionName name;
-  std::string uid;
+  std::string uid;  // It is the one that the session began with, and a rewind does not change it.
   uint64_t revision = 0;
   uint64_t snapshot_revision = 0;
   // It describes the session for listing. A repair empties it if the session has lost commits.
@@ -73,14 +73,21 @@ struct StoredRecord {
   size_t size = 0;  // It counts the header and the payload.
 };
 
-// One new revision of one session.
+struct NamedRecord {
+  RecordKind kind;
+  uint64_t revision;
+  Record record;
+};
+
+// One new revision of one session. Its record is a snapshot if the head's snapshot is at that
+// revision, and otherwise a log entry. A snapshot begins a branch, which has no open round.
 struct Revision {
-  // The checksum of the head that this replaces, and `record` is then a log entry. If it is unset,
-  // the session is new and `record` is its first snapshot.
+  // The checksum of the head that this replaces. If it is unset, the session is new.
   std::optional<uint64_t> previous_head;
   Head head;
   Record record;
-  Blob blob;  // Store::Prepare sets this.
+  bool claims_staged = false;  // The new session's past has been staged under its uid.
+  Blob blob;                   // Store::Prepare sets this.
 };
 
 // The revisions of a transaction are committed in order, and all of them or none.
@@ -113,10 +120,18 @@ class Store {
   absl::Status Prepare(Transaction transaction);
   void CommitEach(std::span<const Transaction> prepared, std::span<absl::Status> results);
 
-  // Replaces a session's snapshot, and its log up to `revision`, with a snapshot at that revision.
-  // The head may have moved on, but it must have had `head_checksum` there.
+  // Makes a snapshot at `revision` the one to load from, and deletes the records that are needed
+  // neither for that nor in order to read from `keep_from` on. The head may have moved on, but it
+  // must have had `head_checksum` there.
   absl::Status Compact(const std::string& uid, uint64_t revision, uint64_t head_checksum,
-                       const Record& snapshot);
+                       const Record& snapshot, uint64_t keep_from = UINT64_MAX);
+
+  // Keeps records under a uid that no session has yet. Sweep removes them unless a commit claims
+  // them, or more are staged, within some minutes of `now`.
+  absl::Status Stage(const std::string& uid, std::span<const NamedRecord> records, bool is_first,
+                     int64_t now);
+  // Removes them at once, unless they have been claimed.
+  absl::Status Unstage(const std::string& uid);
 
   // Keeps a contribution, with a digest to tell it by, if the head still has `head_checksum`. It
   // gives ID_TAKEN if that worker has one there already.
@@ -144,6 +159,8 @@ class Store {
 
   absl::StatusOr<Head> ReadHead(const SessionName& name);
   absl::StatusOr<StoredRecord> Read(const std::string& uid, RecordKind kind, uint64_t revision);
+  // The revision of the last snapshot at or before `revision`.
+  absl::StatusOr<uint64_t> SnapshotFor(const std::string& uid, uint64_t revision);
 
   // Gives that tenant's sessions after that id, in order. A damaged head has only its name.
   absl::StatusOr<std::vector<Head>> List(const SessionName& after, size_t most);
@@ -156,8 +173,8 @@ class Store {
     return database_->ReadNumber("SELECT sessions FROM gradus.counters");
   }
 
-  // Removes what interrupted writes have left behind.
-  absl::Status Sweep();
+  // Removes what interrupted writes have left behind, and what was staged too long before `now`.
+  absl::Status Sweep(int64_t now = 0);
   // Refuses if the store is out of reach, or cannot take steps.
   absl::Status CheckHealth();
 

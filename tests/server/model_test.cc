@@ -5,6 +5,7 @@
 // To add a call, write a function that gives its ModelCall, and list it in NextCall.
 
 #include <random>
+#include <set>
 
 #include "gradus/core/format/snapshot.h"
 #include "gradus/server/session/batch.h"
@@ -17,15 +18,29 @@ namespace {
 
 // ---- The model: gradient descent on whole numbers, which is exact.
 
-struct ModelSession {
-  std::string uid;  // It is empty until the server has shown it.
+// A session with jobs takes differences of length 1, of the function 2 Σ (i mod 3) xᵢ in three
+// parameters. So each step has a job for the value and one for each parameter.
+constexpr uint32_t kJobs = 4;
+constexpr double kSlopeOfJobs = 2;
+
+// What a rewind brings back.
+struct Moment {
   std::vector<double> point;
   double rate = 1;
   std::optional<uint64_t> max_steps;
   std::optional<uint64_t> requested_max_steps;
+  bool stopped = false;
+};
+
+struct ModelSession : Moment {
+  std::string uid;  // It is empty until the server has shown it.
   bool ephemeral = false;
   bool has_rounds = false;
-  bool stopped = false;
+  bool has_jobs = false;
+  bool keeps_past = false;
+  std::vector<Moment> moments;  // Each is from just before the first answer to a step.
+  std::set<uint32_t> reported;
+  std::map<uint32_t, std::string> leases;
   // Each step's gradient is one number, by worker. The last entry is the round that is open.
   std::vector<std::map<uint32_t, double>> gradients{{}};
 
@@ -37,6 +52,7 @@ struct ModelSession {
   }
 
   StatusCode Step(uint64_t step, uint32_t worker, double gradient) {
+    if (has_jobs) return StatusCode::kInvalidArgument;
     if (step > gradients.size()) return StatusCode::kAborted;
     std::map<uint32_t, double>& round = gradients[step - 1];
     if (step <= steps())
@@ -45,11 +61,48 @@ struct ModelSession {
     if (stopped) return StatusCode::kFailedPrecondition;
     round.emplace(worker, gradient);
     if (has_rounds && round.size() < 2) return StatusCode::kOk;
-    const double mean = has_rounds ? (round[0] + round[1]) / 2 : gradient;
+    moments.push_back(*this);
+    Move(has_rounds ? (round[0] + round[1]) / 2 : gradient);
+    return StatusCode::kOk;
+  }
+
+  std::vector<uint32_t> FreeJobs() const {
+    std::vector<uint32_t> free;
+    for (uint32_t job = 0; job < kJobs && has_jobs && !stopped; ++job) {
+      if (!reported.contains(job) && !leases.contains(job)) free.push_back(job);
+    }
+    return free;
+  }
+
+  StatusCode Report(uint64_t step, uint32_t job) {
+    if (step <= steps()) return StatusCode::kOk;
+    if (step > steps() + 1 || job >= kJobs || stopped) return StatusCode::kInvalidArgument;
+    if (reported.empty()) moments.push_back(*this);
+    reported.insert(job);
+    if (reported.size() < kJobs) return StatusCode::kOk;
+    reported.clear();
+    leases.clear();
+    Move(kSlopeOfJobs);
+    return StatusCode::kOk;
+  }
+
+  StatusCode GoBack(uint64_t step) {
+    if (step > steps()) return StatusCode::kInvalidArgument;
+    if (step < steps() && !keeps_past) return StatusCode::kOutOfRange;
+    if (keeps_past && step < moments.size()) static_cast<Moment&>(*this) = moments[step];
+    moments.resize(step);
+    gradients.resize(step + 1);
+    gradients.back().clear();
+    reported.clear();
+    leases.clear();
+    uid.clear();
+    return StatusCode::kOk;
+  }
+
+  void Move(double mean) {
     for (size_t i = 0; i < point.size(); ++i) point[i] -= rate * mean * static_cast<double>(i % 3);
     gradients.emplace_back();
     stopped = max_steps && steps() >= *max_steps;
-    return StatusCode::kOk;
   }
 };
 
@@ -62,6 +115,7 @@ struct ModelHandle {
   uint64_t step = 1;
   size_t dimension = 3;
   bool has_rounds = false;
+  bool has_jobs = false;
 };
 
 struct ModelCall {
@@ -211,7 +265,29 @@ class Simulation {
            run.progress().running() != expected.stopped &&
            run.spec().hyperparameters["learning_rate"] == expected.rate &&
            run.spec().stop.max_steps == expected.max_steps &&
-           state->history().After(0).size() == expected.steps();
+           state->history().After(0).size() == expected.steps() &&
+           (!expected.has_jobs || FreeJobs(*state) == expected.FreeJobs());
+  }
+
+  static std::vector<uint32_t> FreeJobs(const SessionState& state) {
+    std::vector<uint32_t> free;
+    if (!state.run().progress().running()) return free;
+    for (const core::Request& job : state.leases().Free(state.run().Ask().requests, Now()))
+      free.push_back(job.id);
+    return free;
+  }
+
+  void CheckRecord(const std::string& id, const ModelSession& expected) {
+    Service& server = AnyServer();
+    const Timeline timeline = Must(server.Await(server.Find(id)->ReadTimeline("")));
+    EvaluationReader reader(timeline, 0);
+    size_t count = 0;
+    const size_t each = expected.has_jobs ? kJobs : 1;
+    for (; const std::optional<KeptEvaluation> kept = Must(reader.Next()); ++count) {
+      ASSERT_EQ(kept->step, 1 + count / each);
+      ASSERT_EQ(kept->request.point, V(expected.moments.at(kept->step - 1).point));
+    }
+    ASSERT_EQ(count, expected.keeps_past ? each * expected.steps() + expected.reported.size() : 0);
   }
 
   void CheckAll() {
@@ -222,6 +298,7 @@ class Simulation {
     for (const v1::Session& session : listed) {
       ASSERT_EQ(session.progress().steps(), model_.at(session.id()).steps());
       model_.at(session.id()).uid = session.uid();
+      if (Below(4) == 0) CheckRecord(session.id(), model_.at(session.id()));
     }
   }
 
@@ -231,7 +308,12 @@ class Simulation {
     const auto found = model_.find(id);
     if (found == model_.end()) return {id, "none"};
     const ModelSession& session = found->second;
-    return {id, session.uid, session.steps() + 1, session.point.size(), session.has_rounds};
+    return {id,
+            session.uid,
+            session.steps() + 1,
+            session.point.size(),
+            session.has_rounds,
+            session.has_jobs};
   }
 
   // Gives a prediction that applies `predict` to the handle's session, if that is still there.
@@ -244,10 +326,11 @@ class Simulation {
     };
   }
 
-  // A copy has no part in the round that is open.
+  // A copy has no part in the round that is open, and no leases.
   static StatusCode AddCopy(Model& model, const std::string& id, ModelSession copy) {
     copy.uid.clear();
     copy.gradients.back().clear();
+    copy.leases.clear();
     return model.emplace(id, std::move(copy)).second ? StatusCode::kOk : StatusCode::kAlreadyExists;
   }
 
@@ -267,7 +350,11 @@ class Simulation {
       case 6:
       case 7:
         return BatchOfSteps();
+      case 8:
+        return Rewind(handle);
       default:
+        if (handle.has_jobs && Below(10) > 0)
+          return Below(3) == 0 ? ClaimOrRelease(handle) : Report(handle);
         return model_.contains(handle.id) || Below(4) == 0 ? Step(handle)
                                                            : CreateOrResume(handle.id);
     }
@@ -275,11 +362,13 @@ class Simulation {
 
   ModelCall CreateOrResume(const std::string& id) {
     // The larger size keeps its records in segments or pieces.
-    ModelSession made{.point = std::vector<double>(Below(3) == 0 ? 8200 : 3),
-                      .max_steps = AnyLimit(),
-                      .ephemeral = postgres_ == nullptr && Below(5) == 0,
-                      .has_rounds = Below(3) == 0};
-    made.requested_max_steps = made.max_steps;
+    ModelSession made;
+    made.has_jobs = Below(3) == 0;
+    made.point.resize(!made.has_jobs && Below(3) == 0 ? 8200 : 3);
+    made.requested_max_steps = made.max_steps = AnyLimit();
+    made.ephemeral = postgres_ == nullptr && Below(5) == 0;
+    made.has_rounds = !made.has_jobs && Below(3) == 0;
+    made.keeps_past = Below(4) > 0;
     Creation creation{.name = {.id = id, .request_id = NewRequestId()},
                       .settings = {{.method = "gradient_descent",
                                     .hyperparameters = {{"learning_rate", 1}},
@@ -288,6 +377,11 @@ class Simulation {
                       .dimension = made.point.size(),
                       .resume = Below(2) == 0};
     if (made.has_rounds) creation.settings.policy.workers = Workers{.count = 2};
+    if (made.keeps_past) creation.settings.policy.keep_bytes = uint64_t{1} << 30;
+    if (made.has_jobs) {
+      creation.settings.spec.differences = true;
+      creation.settings.spec.difference_steps.absolute_step = {1};
+    }
     return {"create " + id,
             [=](Service& server) {
               return server.Await(session::Create(server.table, creation)).status();
@@ -297,7 +391,8 @@ class Simulation {
               ModelSession& existing = entry->second;
               if (is_new) return StatusCode::kOk;
               if (!creation.resume || existing.point.size() != made.point.size() ||
-                  existing.ephemeral != made.ephemeral || existing.has_rounds != made.has_rounds) {
+                  existing.ephemeral != made.ephemeral || existing.has_rounds != made.has_rounds ||
+                  existing.has_jobs != made.has_jobs || existing.keeps_past != made.keeps_past) {
                 return StatusCode::kAlreadyExists;
               }
               if (std::exchange(existing.requested_max_steps, made.max_steps) != made.max_steps)
@@ -373,7 +468,8 @@ class Simulation {
   ModelCall Update(const ModelHandle& handle) {
     const auto rate = static_cast<double>(1 + Below(3));
     const std::optional<uint64_t> limit = AnyLimit();
-    const bool objective_changed = Below(2) == 0;  // It must leave a rule's point and step alone.
+    // It must leave a rule's point and step alone.
+    const bool objective_changed = !handle.has_jobs && Below(2) == 0;
     const auto edit = [=](Settings settings) {
       settings.spec.hyperparameters.Set("learning_rate", rate);
       settings.spec.stop.max_steps = limit;
@@ -404,32 +500,109 @@ class Simulation {
         StatusCode::kNotFound};
   }
 
+  // A report for a job that has one already has a wrong value, which must not count.
+  ModelCall Report(ModelHandle& handle) {
+    const uint64_t step = Below(6) > 0 ? handle.step : 1 + Below(handle.step + 1);
+    const auto job = static_cast<uint32_t>(Below(kJobs + 1));
+    double value = 1e6;
+    if (const auto found = model_.find(handle.id);
+        found != model_.end() && found->second.uid == handle.uid) {
+      const ModelSession& session = found->second;
+      const std::vector<double>& x = session.point;
+      if (step > session.steps() && !session.reported.contains(job))
+        value = kSlopeOfJobs * (x[1] + 2 * x[2] + (job > 0 ? job - 1 : 0));
+      handle.step = session.steps() + 1;
+    }
+    const JobReport report{.step = step, .evaluation = {.value = value, .request = job}};
+    return {fmt::format("report job {} of step {} of {}", job, step, handle.id),
+            [=](Service& server) {
+              return server.Await(server.Find(handle.id)->ReportJobs(handle.uid, {&report, 1}))
+                  .status();
+            },
+            OnSession(handle, [=](Model& /*model*/, ModelSession& session) {
+              return session.Report(step, job);
+            })};
+  }
+
+  // There are only a few ids, so that some claims are repeats and some releases find a lease.
+  ModelCall ClaimOrRelease(const ModelHandle& handle) {
+    const Claim claim{.lease_id = std::to_string(Below(3)), .lease = std::chrono::hours(1)};
+    const bool releases = Below(3) == 0;
+    return {
+        fmt::format("{} lease {} of {}", releases ? "release" : "claim", claim.lease_id, handle.id),
+        [=](Service& server) {
+          const SessionTable::Handle session = server.Find(handle.id);
+          return releases
+                     ? server.Await(session->RenewLease(handle.uid, claim.lease_id, {})).status()
+                     : server.Await(session->ClaimJobs(handle.uid, claim)).status();
+        },
+        OnSession(handle, [=](Model& /*model*/, ModelSession& session) {
+          const auto is_held = [&](const auto& lease) {
+            return lease.second == claim.lease_id && !session.reported.contains(lease.first);
+          };
+          const std::vector<uint32_t> free = session.FreeJobs();
+          if (releases) {
+            std::erase_if(session.leases, is_held);
+          } else if (!free.empty() && std::ranges::none_of(session.leases, is_held)) {
+            session.leases[free.front()] = claim.lease_id;
+          }
+          return StatusCode::kOk;
+        })};
+  }
+
+  ModelCall Rewind(const ModelHandle& handle) {
+    const uint64_t step = Below(handle.step + 1);
+    return {fmt::format("rewind {} to {}", handle.id, step),
+            [=, request_id = NewRequestId()](Service& server) {
+              return server.Await(server.Find(handle.id)->Rewind(handle.uid, step, request_id))
+                  .status();
+            },
+            OnSession(handle, [=](Model& /*model*/, ModelSession& session) {
+              return session.GoBack(step);
+            })};
+  }
+
   ModelCall Fork(const ModelHandle& handle) {
     const NewSession name{.id = AnyId(), .request_id = NewRequestId()};
-    return {
-        fmt::format("fork {} to {}", handle.id, name.id),
-        [=](Service& server) {
-          const auto keep = [](const Settings& settings) { return settings; };
-          return server
-              .Await(session::Fork(server.table, *server.Find(handle.id), handle.uid, name, {keep}))
-              .status();
-        },
-        OnSession(handle, [=](Model& model, ModelSession& parent) {
-          return AddCopy(model, name.id, parent);
-        })};
+    const auto at_step = Below(2) == 0 ? std::optional(Below(handle.step + 1)) : std::nullopt;
+    return {fmt::format("fork {} to {} at {}", handle.id, name.id, at_step.value_or(999)),
+            [=](Service& server) {
+              const auto keep = [](const Settings& settings) { return settings; };
+              GRADUS_ASSIGN_OR_RETURN(
+                  const Timeline timeline,
+                  server.Await(server.Find(handle.id)->ReadTimeline(handle.uid)));
+              return server.Await(session::Fork(server.table, timeline, at_step, name, {keep}))
+                  .status();
+            },
+            OnSession(handle, [=](Model& model, ModelSession copy) {
+              const StatusCode code = at_step ? copy.GoBack(*at_step) : StatusCode::kOk;
+              return code == StatusCode::kOk ? AddCopy(model, name.id, copy) : code;
+            })};
+  }
+
+  static async::Task<absl::StatusOr<std::optional<store::NamedRecord>>> NextOf(PastReader& reader) {
+    co_return reader.Next();
   }
 
   ModelCall ExportAndImport(const ModelHandle& handle) {
     const NewSession name{.id = AnyId(), .request_id = NewRequestId()};
     return {fmt::format("export {} and import it as {}", handle.id, name.id),
             [=](Service& server) {
-              GRADUS_ASSIGN_OR_RETURN(const SessionState state,
-                                      server.Await(server.Find(handle.id)->Copy(handle.uid)));
+              GRADUS_ASSIGN_OR_RETURN(
+                  const Timeline timeline,
+                  server.Await(server.Find(handle.id)->ReadTimeline(handle.uid)));
+              const auto& [state, records] = timeline;
+              std::optional<PastReader> reader;
+              if (!state.past().empty()) reader.emplace(*records, state.past(), state.revision());
               format::Encoder encoder;
               state.Write(encoder);
+              encoder.header().set_past_follows(reader.has_value());
               const core::ByteSource bytes =
                   core::FromString(testing::BytesOf(format::ToExport(encoder.Finish())));
-              return server.Await(Import(server.table, name, bytes)).status();
+              const auto next = [&] {
+                return NextOf(*reader);
+              };  // NOLINT(bugprone-unchecked-optional-access)
+              return server.Await(Import(server.table, name, bytes, next)).status();
             },
             OnSession(handle, [=](Model& model, ModelSession& parent) {
               return AddCopy(model, name.id, parent);

@@ -47,10 +47,14 @@ TEST(Recovery, EveryMethodRestartedAfterEachStepEndsOnTheSameBits) {
   std::vector<std::pair<std::string, core::Spec>> sessions;
   for (const core::MethodInfo& method : core::Methods()) {
     for (const auto type : {core::DataType::kFloat64, core::DataType::kFloat32}) {
+      if (method.capabilities.needs_residuals && type == core::DataType::kFloat32) continue;
       sessions.emplace_back(fmt::format("{}-{}", method.name, NameOf(type)),
                             core::Spec{.method = std::string(method.name), .data_type = type});
     }
   }
+  for (const std::string method : {"lbfgs", "adam"})
+    sessions.emplace_back(method + "-differences",
+                          core::Spec{.method = method, .differences = true});
   for (int step = 0; step < 20; ++step) {
     Service service(folder);
     for (const auto& [id, spec] : sessions) {

@@ -64,11 +64,13 @@ class Service {
     return Await(Find(id)->Step("", {step, evaluation}));
   }
 
-  // Makes one step on the bowl.
+  // Answers one request on the bowl.
   absl::Status Advance(const std::string& id) {
     GRADUS_ASSIGN_OR_RETURN(const session::SessionState state, Read(id));
-    return Step(id, state.next_step(), Bowl(state.run().spec().method)(Asked(state.run())))
-        .status();
+    const session::JobReport report{state.next_step(),
+                                    Bowl(state.run().spec().method)(Asked(state.run()))};
+    if (state.needs_jobs()) return Await(Find(id)->ReportJobs("", {&report, 1})).status();
+    return Step(id, report.step, report.evaluation).status();
   }
 
   uint64_t SnapshotRevision(const std::string& id) const {

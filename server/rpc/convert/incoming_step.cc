@@ -12,6 +12,7 @@ session::Contribution ContributionOf(const v1::StepRequest& request) {
                              .waits_for_round = !request.no_wait()};
   core::Evaluation& evaluation = made.evaluation;
   evaluation.failed = request.failed();
+  evaluation.note = request.note();
   if (request.has_value()) evaluation.value = request.value();
   if (request.has_learning_rate()) evaluation.learning_rate = request.learning_rate();
   evaluation.group_learning_rates.assign(request.group_learning_rates().begin(),

@@ -8,7 +8,9 @@
 #include "gradus/server/rpc/stream.h"
 #include "gradus/server/session/session_table.h"
 #include "gradus/v1/analysis.pb.h"
+#include "gradus/v1/job.pb.h"
 #include "gradus/v1/lifecycle.pb.h"
+#include "gradus/v1/record.pb.h"
 #include "gradus/v1/server_info.pb.h"
 #include "gradus/v1/step.pb.h"
 
@@ -63,11 +65,11 @@ Handled UpdateSession(const Call& call, v1::UpdateSessionRequest& request,
 Handled StreamUpdateSession(const Call& call, Stream& stream, v1::UpdateSessionResponse& response);
 Handled DeleteSession(const Call& call, const v1::DeleteSessionRequest& request,
                       v1::DeleteSessionResponse& response);
-
-// copies.cc
 Handled ForkSession(const Call& call, v1::ForkSessionRequest& request,
                     v1::ForkSessionResponse& response);
 Handled StreamForkSession(const Call& call, Stream& stream, v1::ForkSessionResponse& response);
+
+// exports.cc
 Handled ExportSession(const Call& call, const v1::ExportSessionRequest& request, Stream& stream);
 Handled ImportSession(const Call& call, Stream& stream, v1::ImportSessionResponse& response);
 
@@ -76,6 +78,23 @@ Handled Step(const Call& call, Stream& stream);
 Handled StreamSteps(const Call& call, Stream& stream);
 Handled BatchStep(const Call& call, const v1::BatchStepRequest& request,
                   v1::BatchStepResponse& response);
+
+// jobs.cc
+Handled ClaimJobs(const Call& call, const v1::ClaimJobsRequest& request,
+                  v1::ClaimJobsResponse& response);
+Handled RenewLease(const Call& call, const v1::RenewLeaseRequest& request,
+                   v1::RenewLeaseResponse& response);
+Handled ReportJobs(const Call& call, Stream& stream, v1::ReportJobsResponse& response);
+
+// record.cc
+Handled ReadEvaluations(const Call& call, const v1::ReadEvaluationsRequest& request,
+                        Stream& stream);
+Handled RewindSession(const Call& call, const v1::RewindSessionRequest& request,
+                      v1::RewindSessionResponse& response);
+// Holds the memory that replaying the session's past takes, and then gives that.
+async::Task<absl::StatusOr<session::Timeline>> ReadTimeline(const Call& call,
+                                                            session::Session& session,
+                                                            std::string_view uid);
 
 // reads.cc
 Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream& stream);

@@ -1,4 +1,4 @@
-// The calls that create, describe, update and delete sessions.
+// The calls that create, describe, update, fork and delete sessions.
 #include "gradus/core/format/spec.h"
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/convert/upload.h"
@@ -44,7 +44,7 @@ Handled CreateFrom(const Call& call, const Upload<v1::CreateSessionRequest>& upl
   const WireFormat wire_format =
       upload.is_start_raw ? format::ToProto(request.point.type()) : kValues;
   if (request.point.size() * WidthOf(wire_format) + response.session().ByteSizeLong() <= kReplyRoom)
-    ToProto(request.point, wire_format, *next.mutable_point());
+    ToProto(request.Where(), wire_format, *next.mutable_point());
   co_return absl::OkStatus();
 }
 
@@ -59,6 +59,24 @@ Handled UpdateFrom(const Call& call, const Upload<v1::UpdateSessionRequest>& upl
       *response.mutable_session(),
       co_await session->Update(request.session_uid(),
                                session::Edit{edit, request.objective_changed()}));
+  co_return absl::OkStatus();
+}
+
+Handled ForkFrom(const Call& call, const Upload<v1::ForkSessionRequest>& upload,
+                 v1::ForkSessionResponse& response) {
+  const v1::ForkSessionRequest& request = upload.request;
+  GRADUS_CO_ASSIGN_OR_RETURN(const auto parent, call.Find(request.session_id()));
+  const session::NewSession name{call.tenant, request.new_session_id(), request.request_id()};
+  const auto edit = [&](const session::Settings& current) {
+    return Merge(current, request.spec(), upload.vectors, request.update_mask());
+  };
+  GRADUS_CO_ASSIGN_OR_RETURN(const session::Timeline timeline,
+                             co_await ReadTimeline(call, *parent, request.session_uid()));
+  const auto at_step = request.has_at_step() ? std::optional(request.at_step()) : std::nullopt;
+  const auto copy = co_await session::Fork(call.sessions, timeline, at_step, name,
+                                           session::Edit{edit, request.objective_changed()});
+  if (!copy.ok()) co_return co_await parent->ExplainLoss(timeline, copy.status());
+  GRADUS_CO_ASSIGN_OR_RETURN(*response.mutable_session(), co_await (*copy)->Describe());
   co_return absl::OkStatus();
 }
 
@@ -108,6 +126,15 @@ Handled UpdateSession(const Call& call, v1::UpdateSessionRequest& request,
 
 Handled StreamUpdateSession(const Call& call, Stream& stream, v1::UpdateSessionResponse& response) {
   return FromStream(UpdateFrom, call, stream, response);
+}
+
+Handled ForkSession(const Call& call, v1::ForkSessionRequest& request,
+                    v1::ForkSessionResponse& response) {
+  return FromMessage(ForkFrom, call, request, response);
+}
+
+Handled StreamForkSession(const Call& call, Stream& stream, v1::ForkSessionResponse& response) {
+  return FromStream(ForkFrom, call, stream, response);
 }
 
 Handled DeleteSession(const Call& call, const v1::DeleteSessionRequest& request,

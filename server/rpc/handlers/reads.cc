@@ -1,21 +1,45 @@
 // The calls that read a session's vectors and its history.
 #include "gradus/core/elementwise/rows.h"
+#include "gradus/core/fit/levenberg_marquardt.h"
+#include "gradus/core/fit/uncertainty.h"
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/handlers/handlers.h"
 
 namespace gradus::rpc {
 namespace {
 
+core::Uncertainty UncertaintyOf(const core::Run& run) {
+  const core::Spec& spec = run.spec();
+  const core::Box box =
+      core::Box::Make(spec.bounds, spec.data_type, run.dimension()).value_or(core::Box());
+  return core::UncertaintyOf(spec, box, run.state()).value_or(core::Uncertainty());
+}
+
 core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
+  const auto* fit = std::get_if<core::FitState>(&run.state().method);
+  const std::optional<core::DifferenceState>& differences = run.state().differences;
   switch (kind) {
     case v1::POINT_KIND_NEXT:
-      return run.progress().running() ? run.Ask().requests.front().point : core::Vector();
+      return run.progress().running() ? run.Ask().requests.front().Where() : core::Vector();
     case v1::POINT_KIND_LOWER_BOUND:
       return run.spec().bounds.lower;
     case v1::POINT_KIND_UPPER_BOUND:
       return run.spec().bounds.upper;
     case v1::POINT_KIND_SCALES:
       return run.spec().scales;
+    case v1::POINT_KIND_GRADIENT:
+      if (fit != nullptr) return core::CostGradient(run.spec(), run.state());
+      return differences ? differences->last_gradient : core::Vector();
+    case v1::POINT_KIND_RESIDUALS:
+      return fit != nullptr ? fit->iterate.residuals : core::Vector();
+    case v1::POINT_KIND_JACOBIAN:
+      return fit != nullptr ? fit->jacobian : core::Vector();
+    case v1::POINT_KIND_COVARIANCE:
+      return UncertaintyOf(run).covariance;
+    case v1::POINT_KIND_STANDARD_ERRORS:
+      return UncertaintyOf(run).standard_errors;
+    case v1::POINT_KIND_CORRELATIONS:
+      return UncertaintyOf(run).correlations;
     default:
       return run.Solution();
   }
@@ -35,9 +59,13 @@ async::Task<absl::StatusOr<size_t>> BytesToRead(session::Session& session,
   const bool is_setting = request.kind() > v1::POINT_KIND_NEXT;
   const size_t width = is_setting ? sizeof(double) : core::SizeOf(run.spec().data_type);
   const std::optional<core::Rows> rows = RowsOf(request);
+  if (!rows && request.kind() >= v1::POINT_KIND_COVARIANCE)
+    co_return run.info().capabilities.needs_residuals ? run.dimension() * run.dimension() * width
+                                                      : 0;
   if (!rows) co_return (is_setting ? PointOf(run, request.kind()).size() : run.dimension()) * width;
   if (is_setting)
-    co_return core::Error(core::kBadRequest, "rows is set, but bounds and scales are read whole");
+    co_return core::Error(core::kBadRequest,
+                          "rows is set, but only the solution and the query have rows");
   GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
   co_return rows->size() * run.spec().row_size* width;
 }
@@ -68,7 +96,8 @@ async::Task<absl::StatusOr<session::ShownPoint>> ReadVector(const Call& call,
   // The id may have been used again during the wait.
   if (rows)
     GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
-  co_await call.ComputeIfLarge(bytes);
+  co_await call.ComputeIfLarge(request.kind() >= v1::POINT_KIND_COVARIANCE ? run.peak_bytes()
+                                                                           : bytes);
   const core::Vector point = PointOf(run, request.kind());
   if (request.kind() > v1::POINT_KIND_NEXT) co_return session::ShownPoint{point};
   co_return state->Show(point, rows, /*is_query=*/request.kind() == v1::POINT_KIND_NEXT);
@@ -99,10 +128,9 @@ Handled ReadNewEntries(session::Session& session, HistoryCursor& cursor,
 
 Handled ReadPoint(const Call& call, const v1::ReadPointRequest& request, Stream& stream) {
   if (!v1::PointKind_IsValid(request.kind())) {
-    co_return core::Error(
-        core::kBadRequest,
-        "kind is {}; it must be SOLUTION, NEXT, LOWER_BOUND, UPPER_BOUND or SCALES",
-        static_cast<int>(request.kind()));
+    co_return core::Error(core::kBadRequest,
+                          "kind is {}; it must be a PointKind, such as SOLUTION or NEXT",
+                          static_cast<int>(request.kind()));
   }
   GRADUS_CO_RETURN_IF_ERROR(CheckFormat(request.raw_type(), "raw_type"));
   v1::ReadPointResponse response;

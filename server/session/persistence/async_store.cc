@@ -79,6 +79,12 @@ void AsyncStore::LeadGroup(Waiter& leader) noexcept {
   }
 }
 
+// Beyond what it keeps, a session has up to a snapshot and the log after that.
+uint64_t AsyncStore::RoomForPast(size_t footprint) const {
+  const size_t taken = past_memory_.used() + 2 * footprint;
+  return past_memory_.limit() - std::min(taken, past_memory_.limit());
+}
+
 async::Task<> AsyncStore::RunSnapshot(size_t bytes, std::function<void()> write_snapshot) {
   auto held = std::make_unique<MemoryBudget::Share>(snapshot_memory_);
   if (held->TryReserve(bytes)) {

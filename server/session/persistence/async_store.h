@@ -18,13 +18,15 @@ class AsyncStore {
   // It is told how long each commit of steps or of an update took.
   using CommitObserver = std::function<void(std::chrono::duration<double>)>;
 
-  // Snapshots in the background may keep up to `snapshot_memory` bytes alive.
+  // Snapshots in the background may keep up to `snapshot_memory` bytes alive, and the pasts of
+  // ephemeral sessions about `past_memory`.
   AsyncStore(store::Store& store, async::Scheduler& scheduler, size_t snapshot_memory,
-             CommitObserver on_commit)
+             size_t past_memory, CommitObserver on_commit)
       : store_(store),
         scheduler_(scheduler),
         on_commit_(std::move(on_commit)),
-        snapshot_memory_("--memory", snapshot_memory, scheduler) {}
+        snapshot_memory_("--memory", snapshot_memory, scheduler),
+        past_memory_("--memory", past_memory, scheduler) {}
   // It waits for the snapshots that have begun, and drops the others. Their logs remain.
   ~AsyncStore() { stopping_ = true; }
 
@@ -34,6 +36,10 @@ class AsyncStore {
   // Runs `write_snapshot`, which keeps `bytes` of memory alive, in the background. If too much is
   // being kept alive already, this waits for it to finish.
   async::Task<> RunSnapshot(size_t bytes, std::function<void()> write_snapshot);
+
+  MemoryBudget& past_memory() { return past_memory_; }
+  // How much of its past an ephemeral session of this footprint could begin to keep.
+  uint64_t RoomForPast(size_t footprint) const;
 
   // Waits until nothing is running in the background.
   void Drain() { background_.Wait(); }
@@ -74,6 +80,7 @@ class AsyncStore {
   async::SuspendedList waiting_;
 
   MemoryBudget snapshot_memory_;
+  MemoryBudget past_memory_;
   std::atomic<bool> stopping_ = false;
   async::TaskGroup background_;
 };

@@ -39,7 +39,7 @@ async::Task<absl::Status> SessionCache::Open(std::string_view uid, bool skip_hea
   if (!policy.ephemeral) {
     co_await store_.scheduler().io.Enter();
     // A read should work on a full disk. While the session is loaded, `expires_` protects it.
-    store_.blocking().Postpone(state().uid(), expires_.value_or(0)).IgnoreError();
+    store_.blocking().Postpone(state().store_uid(), expires_.value_or(0)).IgnoreError();
   }
   co_return absl::OkStatus();
 }
@@ -54,7 +54,7 @@ async::Task<absl::Status> SessionCache::Load(std::string_view uid, bool may_wait
     const absl::StatusOr<store::Head> head = store_.blocking().ReadHead(name_);
     if (!head.ok() && !absl::IsUnavailable(head.status())) Unload();
     GRADUS_CO_RETURN_IF_ERROR(head.status());
-    GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, uid));
+    GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, StoreUidOf(uid)));
     expires_ = head->expires;
     if (loaded_ && loaded_->log.head_checksum() == head->Checksum()) {
       commit_unknown_ = false;
@@ -85,7 +85,7 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   residence_ = Residence::kAbsent;
   is_confirmed_ = false;
   const bool is_behind =
-      loaded && loaded->state.uid() == head.uid && loaded->state.revision() < head.revision;
+      loaded && loaded->state.store_uid() == head.uid && loaded->state.revision() < head.revision;
   if (!is_behind || !loaded->log.Replay(store, head, loaded->state).ok()) {
     loaded.reset();
     snapshot_size_ = {};
@@ -96,6 +96,11 @@ absl::Status SessionCache::CatchUpWith(const store::Head& head) {
   }
   Replace(std::move(loaded));
   return absl::OkStatus();
+}
+
+std::shared_ptr<const Records> SessionCache::records() const {
+  if (state().policy().ephemeral) return loaded_->in_memory;
+  return std::make_shared<StoredRecords>(store_.blocking(), state().store_uid());
 }
 
 async::ThreadPool::Hop SessionCache::ComputeIfLarge(const core::Evaluation& evaluation) const {
@@ -151,6 +156,12 @@ absl::Status SessionCache::CheckUid(std::string_view actual, std::string_view as
   // A session whose uid has been lost to damage may well be the one that is asked for.
   if (asked.empty() || asked == actual || actual == store::UidForLost(name_))
     return absl::OkStatus();
+  if (StoreUidOf(asked) == StoreUidOf(actual)) {
+    return core::Error(kOtherSession,
+                       "session {} has been rewound, and this call is from the abandoned branch; "
+                       "open the session again",
+                       core::Quote(name_.id));
+  }
   return core::Error(kOtherSession,
                      "session {} has uid {}, not {}: it was deleted and its id used again",
                      core::Quote(name_.id), core::Quote(actual), core::Quote(asked));
@@ -165,9 +176,14 @@ async::Task<absl::Status> SessionCache::Delete(const std::string& uid) {
     // The store matches the uid too, so this is only to tell another session from none.
     const absl::StatusOr<store::Head> head = store_.blocking().ReadHead(name_);
     if (absl::IsUnavailable(head.status())) co_return head.status();
-    if (head.ok()) GRADUS_CO_RETURN_IF_ERROR(CheckUid(head->uid, uid));
+    if (head.ok()) {
+      const absl::StatusOr<format::proto::Summary> summary = ReadSummary(*head);
+      GRADUS_CO_RETURN_IF_ERROR(summary.ok() ? CheckUid(summary->session().uid(), uid)
+                                             : CheckUid(head->uid, StoreUidOf(uid)));
+    }
     Unload();
-    GRADUS_CO_RETURN_IF_ERROR(store_.blocking().Delete(name_, head.ok() ? head->uid : uid));
+    GRADUS_CO_RETURN_IF_ERROR(
+        store_.blocking().Delete(name_, head.ok() ? head->uid : StoreUidOf(uid)));
   }
   spdlog::debug("deleted session {}", name_.id);
   co_return absl::OkStatus();
@@ -191,20 +207,34 @@ bool SessionCache::is_snapshot_under_way() const {
          snapshot_size_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-async::Task<> SessionCache::SnapshotIfDue() {
-  if (residence_ != Residence::kDurable || is_snapshot_under_way()) co_return;
+void SessionCache::SnapshotInMemory(bool at_once) {
+  auto& [state, log, records] = *loaded_;
+  if (at_once || log.IsLong()) {
+    store::Record snapshot = log.EncodeSnapshot(state);
+    log.OnSnapshotBegun();
+    log.OnSnapshotEnded(snapshot.size());
+    records->Add(store::RecordKind::kSnapshot, state.revision(), std::move(snapshot));
+  }
+  records->DropBefore(state.past().marks().front().revision);
+}
+
+async::Task<> SessionCache::SnapshotIfDue(bool at_once) {
+  if (!is_logged() || is_snapshot_under_way()) co_return;
   try {
+    if (loaded_->in_memory) co_return SnapshotInMemory(at_once);
     if (snapshot_size_.valid()) loaded_->log.OnSnapshotEnded(snapshot_size_.get());
-    if (!loaded_->log.IsLong()) co_return;
+    if (!at_once && !loaded_->log.IsLong()) co_return;
 
     // The copy shares the state's vectors, so the session steps on while they are hashed and
     // written.
     auto size = std::make_shared<std::promise<size_t>>();
     std::function<void()> write = [&store = store_.blocking(), copy = *loaded_, size] {
-      const auto& [state, log] = copy;
+      const auto& [state, log, in_memory] = copy;
+      const Past& past = state.past();
       const store::Record snapshot = log.EncodeSnapshot(state);
       const absl::Status status =
-          store.Compact(state.uid(), state.revision(), log.head_checksum(), snapshot);
+          store.Compact(state.store_uid(), state.revision(), log.head_checksum(), snapshot,
+                        past.empty() ? state.revision() : past.marks().front().revision);
       if (!status.ok() && !core::HasReason(status, store::kHeadMoved))
         spdlog::warn("no snapshot of session {}: {}", state.id(), core::Message(status));
       size->set_value(snapshot.size());

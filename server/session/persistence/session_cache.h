@@ -37,6 +37,8 @@ class SessionCache {
   // Open must have succeeded.
   const SessionState& state() const { return loaded_->state; }
   uint64_t head_checksum() const { return loaded_->log.head_checksum(); }
+  // The records of its past, which may be read without the turn.
+  std::shared_ptr<const Records> records() const;
   // Enters the pool for long work, if a step with this evaluation is such work.
   async::ThreadPool::Hop ComputeIfLarge(const core::Evaluation& evaluation) const;
   // Call this before a change is acknowledged with no commit of its own, as a retry is. The commit
@@ -57,9 +59,13 @@ class SessionCache {
   async::Task<absl::Status> Delete(const std::string& uid);
   async::Task<absl::Status> DeleteIfExpired(Timestamp now);
 
-  // Begins a snapshot if the log is long and none is under way. A failure loses nothing, so it is
-  // only logged.
-  async::Task<> SnapshotIfDue();
+  // Whether its changes go to a log, in the store or in memory.
+  bool is_logged() const {
+    return residence_ == Residence::kDurable || (loaded_ && loaded_->in_memory);
+  }
+  // Begins a snapshot if the log is long, or `at_once`, and none is under way. A failure loses
+  // nothing, so it is only logged.
+  async::Task<> SnapshotIfDue(bool at_once = false);
 
   // Any thread may call these at any time.
   size_t memory_limit() const { return memory_.limit(); }
@@ -74,11 +80,13 @@ class SessionCache {
   struct Loaded {
     SessionState state;
     SessionLog log;
+    std::shared_ptr<MemoryRecords> in_memory;  // It has the past of an ephemeral session, if any.
   };
 
   async::Task<absl::Status> Load(std::string_view uid, bool may_wait);
   bool is_snapshot_under_way() const;
   absl::Status CatchUpWith(const store::Head& head);
+  void SnapshotInMemory(bool at_once);
   absl::Status CheckUid(std::string_view actual, std::string_view asked) const;
   void Replace(std::unique_ptr<Loaded> loaded) noexcept;
 

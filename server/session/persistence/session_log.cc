@@ -9,7 +9,16 @@ namespace proto = format::proto;
 
 // A search logs the state that it reached, so that a later release may change its arithmetic. An
 // element-wise rule's formula is fixed and its state is large, so it logs only its inputs.
-bool LogsItsState(const core::Run& run) { return !run.info().capabilities.element_wise; }
+bool LogsItsState(const core::Run& run) {
+  return !run.info().capabilities.element_wise || run.state().differences;
+}
+
+// A lease, or an answer that leaves others to come, computes nothing and so has no result to log.
+bool HasResult(const Pending& pending) {
+  const auto* step = std::get_if<PendingStep>(&pending);
+  return step != nullptr ? step->change.state.answers.empty()
+                         : std::holds_alternative<PendingUpdate>(pending);
+}
 
 uint64_t DigestOfRule(const core::State& state) {
   uint64_t digest = core::Digest(state.request().point.bytes());
@@ -21,7 +30,7 @@ uint64_t DigestOfRule(const core::State& state) {
 store::Head MakeHead(const store::SessionName& name, const proto::Summary& summary,
                      std::optional<Timestamp> expires) {
   return {.name = name,
-          .uid = summary.session().uid(),
+          .uid = StoreUidOf(summary.session().uid()),
           .revision = summary.session().revision(),
           .summary = summary.SerializeAsString(),
           .expires = expires};
@@ -38,16 +47,21 @@ void WriteEntry(const SessionState& state, const Pending& pending, Timestamp tim
                   format::Choose(entry, &proto::LogEntry::set_allocated_update));
     entry.set_objective_changed(update->objective_changed);
     if (update->resumed_with) encoder.Write(*update->resumed_with, *entry.mutable_resumed_with());
-    if (LogsItsState(state.run()))
+    if (LogsItsState(update->run))
       encoder.Write(update->run.state(),
                     format::Choose(entry, &proto::LogEntry::set_allocated_state));
     return;
   }
+  if (const auto* lease = std::get_if<PendingLease>(&pending))
+    return encoder.Write(lease->lease,
+                         format::Choose(entry, &proto::LogEntry::set_allocated_lease));
   const auto& step = std::get<PendingStep>(pending);
   encoder.Write(step.evaluation,
                 *format::Choose(entry, &proto::LogEntry::set_allocated_step).mutable_evaluation());
   for (const Receipt& receipt : step.receipts)
     encoder.Write(receipt, *entry.mutable_step()->add_receipts());
+  entry.mutable_step()->set_is_job(step.is_job);
+  if (!HasResult(pending)) return;
   if (LogsItsState(state.run())) {
     encoder.Write(step.change.state, format::Choose(entry, &proto::LogEntry::set_allocated_state));
   } else {
@@ -68,25 +82,34 @@ absl::StatusOr<Pending> ReadUpdate(const format::Decoder& decoder, const Session
 absl::StatusOr<Pending> ReadStep(const format::Decoder& decoder, const SessionState& state) {
   const proto::LogEntry& entry = decoder.header().entry();
   const format::MessageReader reader = decoder.reader();
-  PendingStep step{.evaluation = reader.Read<core::Evaluation>(entry.step().evaluation())};
+  PendingStep step{.evaluation = reader.Read<core::Evaluation>(entry.step().evaluation()),
+                   .is_job = entry.step().is_job()};
   for (const proto::Receipt& receipt : entry.step().receipts())
     step.receipts.push_back(reader.Read<Receipt>(receipt));
-  if (LogsItsState(state.run())) {
+  if (entry.has_state()) {
     GRADUS_ASSIGN_OR_RETURN(step.change,
                             state.run().ChangeTo(reader.Read<core::State>(entry.state())));
     return step;
   }
   GRADUS_ASSIGN_OR_RETURN(step.change, state.run().Tell(step.evaluation));
-  if (DigestOfRule(step.change.state) == entry.digest()) return step;
+  if (LogsItsState(state.run()) ? !step.change.state.answers.empty()
+                                : DigestOfRule(step.change.state) == entry.digest())
+    return step;
   return absl::FailedPreconditionError("it does not give the bits that it gave then");
 }
 
-absl::Status ReplayEntry(const format::Decoder& decoder, SessionState& state) {
+absl::StatusOr<Pending> ReadChange(const format::Decoder& decoder, const SessionState& state) {
+  const proto::LogEntry& entry = decoder.header().entry();
+  if (entry.has_lease()) return state.PrepareLease(decoder.reader().Read<Lease>(entry.lease()));
+  return entry.has_update() ? ReadUpdate(decoder, state) : ReadStep(decoder, state);
+}
+
+absl::Status ReplayEntry(const format::Decoder& decoder, size_t bytes, SessionState& state,
+                         SessionLog::Visitor visit) {
   const proto::LogEntry& entry = decoder.header().entry();
   if (entry.previous_time() != state.update_time())
     return core::Damaged("a log entry does not follow from the one before");
-  absl::StatusOr<Pending> pending =
-      entry.has_update() ? ReadUpdate(decoder, state) : ReadStep(decoder, state);
+  absl::StatusOr<Pending> pending = ReadChange(decoder, state);
   if (!pending.ok()) {
     // The entry has passed its checksums, and to go on from another result would corrupt the
     // session.
@@ -97,17 +120,19 @@ absl::Status ReplayEntry(const format::Decoder& decoder, SessionState& state) {
   }
   if (auto* update = std::get_if<PendingUpdate>(&*pending); update && entry.has_resumed_with())
     update->resumed_with = decoder.reader().Read<core::StopRules>(entry.resumed_with());
+  if (const auto* step = std::get_if<PendingStep>(&*pending)) visit(*step, entry.time());
+  Past past = state.PastAfter(*pending, bytes);
   state.Reserve(*pending);
-  state.Apply(*std::move(pending), entry.time());
+  state.Apply(*std::move(pending), entry.time(), std::move(past));
   return absl::OkStatus();
 }
 
 // Reads a record, and says which one it was if it is damaged.
-absl::StatusOr<format::Decoder> ReadRecord(store::Store& store, const std::string& uid,
-                                           store::RecordKind kind, uint64_t revision,
-                                           const format::VectorTable& previous, size_t& bytes) {
-  GRADUS_ASSIGN_OR_RETURN(const store::StoredRecord record, store.Read(uid, kind, revision));
-  bytes += record.size;
+absl::StatusOr<format::Decoder> ReadRecord(const Records& records, store::RecordKind kind,
+                                           uint64_t revision, const format::VectorTable& previous,
+                                           size_t& bytes) {
+  GRADUS_ASSIGN_OR_RETURN(const store::StoredRecord record, records.Read(kind, revision));
+  bytes = record.size;
   auto decoder = format::Decoder::Read(record.header, record.payload, previous);
   if (!absl::IsDataLoss(decoder.status())) return decoder;
   return core::Error(core::kDamaged, "the stored {} at revision {} is damaged: {}",
@@ -169,41 +194,66 @@ store::Revision SessionLog::Append(const store::SessionName& name, const Session
                                    const Pending& pending, Timestamp time,
                                    std::optional<Timestamp> expires) {
   format::Encoder encoder;
+  // An entry with no state passes on the vectors of the one before, for the next to refer to.
+  if (!HasResult(pending)) encoder.table() = previous_vectors();
   WriteEntry(state, pending, time, encoder);
+  store::Record record = ToStore(encoder.Finish(previous_vectors()));
   const format::OnArena<proto::Summary> summary;
-  state.DescribeAfter(pending, time, *summary->mutable_session());
+  state.DescribeAfter(pending, time, state.PastAfter(pending, record.size()),
+                      *summary->mutable_session());
   summary->set_footprint(state.FootprintAfter(pending));
   store::Revision revision{.previous_head = head_checksum_,
                            .head = MakeHead(name, *summary, expires),
-                           .record = ToStore(encoder.Finish(previous_vectors()))};
+                           .record = std::move(record)};
   head_checksum_ = revision.head.Checksum();
   log_bytes_ += revision.record.size();
   ++entries_;
-  KeepVectors(state.run(), std::move(encoder.table()));
+  const auto* update = std::get_if<PendingUpdate>(&pending);
+  KeepVectors(update != nullptr ? update->run : state.run(), std::move(encoder.table()));
+  return revision;
+}
+
+store::Revision SessionLog::Branch(const store::SessionName& name, const SessionState& state,
+                                   std::optional<Timestamp> expires) {
+  const SessionLog before = *this;
+  store::Revision revision = Start(name, state, expires);
+  revision.previous_head = before.head_checksum_;
+  // Only compaction deletes records, so what this leaves behind must bring that nearer.
+  log_bytes_ = before.log_bytes_ + before.snapshot_bytes_;
   return revision;
 }
 
 absl::StatusOr<SessionState> SessionLog::ReadSnapshot(store::Store& store,
                                                       const store::Head& head) {
+  return ReadSnapshot(StoredRecords(store, head.uid), head.snapshot_revision);
+}
+
+absl::StatusOr<SessionState> SessionLog::ReadSnapshot(const Records& records, uint64_t revision) {
   *this = {};
-  GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
-                          ReadRecord(store, head.uid, store::RecordKind::kSnapshot,
-                                     head.snapshot_revision, {}, snapshot_bytes_));
+  GRADUS_ASSIGN_OR_RETURN(
+      const format::Decoder decoder,
+      ReadRecord(records, store::RecordKind::kSnapshot, revision, {}, snapshot_bytes_));
   GRADUS_ASSIGN_OR_RETURN(SessionState state, SessionState::Read(decoder));
   KeepVectors(state.run(), decoder.table());
   return state;
 }
 
 absl::Status SessionLog::Replay(store::Store& store, const store::Head& head, SessionState& state) {
-  while (state.revision() < head.revision) {
-    GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
-                            ReadRecord(store, head.uid, store::RecordKind::kEntry,
-                                       state.revision() + 1, previous_vectors(), log_bytes_));
-    GRADUS_RETURN_IF_ERROR(ReplayEntry(decoder, state));
-    KeepVectors(state.run(), decoder.table());
-    ++entries_;
-  }
+  const StoredRecords records(store, head.uid);
+  while (state.revision() < head.revision) GRADUS_RETURN_IF_ERROR(ReplayNext(records, state));
   head_checksum_ = head.Checksum();
+  return absl::OkStatus();
+}
+
+absl::Status SessionLog::ReplayNext(const Records& records, SessionState& state, Visitor visit) {
+  size_t bytes = 0;
+  GRADUS_ASSIGN_OR_RETURN(const format::Decoder decoder,
+                          ReadRecord(records, store::RecordKind::kEntry, state.revision() + 1,
+                                     previous_vectors(), bytes));
+  GRADUS_RETURN_IF_ERROR(ReplayEntry(decoder, bytes, state, visit));
+  KeepVectors(state.run(), decoder.table());
+  log_bytes_ += bytes;
+  ++entries_;
   return absl::OkStatus();
 }
 
@@ -234,7 +284,8 @@ const format::VectorTable& SessionLog::previous_vectors() const {
 }
 
 void SessionLog::KeepVectors(const core::Run& run, format::VectorTable table) {
-  if (LogsItsState(run)) vectors_ = std::make_shared<const format::VectorTable>(std::move(table));
+  vectors_ =
+      LogsItsState(run) ? std::make_shared<const format::VectorTable>(std::move(table)) : nullptr;
 }
 
 }  // namespace gradus::session

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include "gradus/server/session/past/records.h"
 #include "gradus/server/session/state/session_state.h"
-#include "gradus/server/store/store.h"
 
 namespace gradus::session {
 
@@ -24,19 +24,31 @@ absl::StatusOr<format::proto::Summary> ReadSummary(const store::Head& head);
 // committed.
 class SessionLog {
  public:
-  // These two give the revision to commit, and move this log past it.
+  // It is shown an evaluation, and the time at which that came.
+  using Visitor = absl::FunctionRef<void(const PendingStep&, Timestamp)>;
+
+  // These three give the revision to commit, and move this log past it.
   store::Revision Start(const store::SessionName& name, const SessionState& state,
                         std::optional<Timestamp> expires);
   store::Revision Append(const store::SessionName& name, const SessionState& state,
                          const Pending& pending, Timestamp time, std::optional<Timestamp> expires);
+  // This one is a snapshot of a state that has gone back, which must be at the next revision.
+  store::Revision Branch(const store::SessionName& name, const SessionState& state,
+                         std::optional<Timestamp> expires);
 
   // Reads the snapshot that `head` names, and sets this log to its revision.
   absl::StatusOr<SessionState> ReadSnapshot(store::Store& store, const store::Head& head);
   // Brings `state` and this log up to `head`. After a failure, `state` is at the last sound
   // revision, and this log must be dropped.
   absl::Status Replay(store::Store& store, const store::Head& head, SessionState& state);
+  // The same for any of a session's revisions, one at a time. The log can then only be read on.
+  absl::StatusOr<SessionState> ReadSnapshot(const Records& records, uint64_t revision);
+  absl::Status ReplayNext(
+      const Records& records, SessionState& state,
+      Visitor visit = [](const PendingStep&, Timestamp) {});
 
   uint64_t head_checksum() const { return head_checksum_; }
+  size_t snapshot_bytes() const { return snapshot_bytes_; }
 
   // Whether the log has grown so long that a snapshot should replace it.
   bool IsLong() const;

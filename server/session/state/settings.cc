@@ -36,6 +36,10 @@ std::chrono::microseconds Workers::timeout() const {
   return RoundsOf(*this).timeout.value_or(std::chrono::minutes(10));
 }
 
+uint64_t KeepBytes(const Policy& policy, const core::MethodInfo& method) {
+  return policy.keep_bytes.value_or(method.capabilities.element_wise ? 0 : uint64_t{1} << 30);
+}
+
 void WritePolicy(const Policy& policy, v1::SessionSpec& out) {
   Policy in_force = policy;
   if (policy.workers && policy.has_rounds()) {
@@ -59,6 +63,11 @@ absl::Status CheckPolicy(const Policy& policy, const core::Spec& spec) {
                        policy.fingerprint.size(), kLongestFingerprint);
   }
   if (!policy.workers) return absl::OkStatus();
+  if (spec.differences) {
+    return core::Error(core::kBadSetting,
+                       "a session with differences or residuals cannot honour workers: any number "
+                       "of clients may claim its jobs");
+  }
   const Workers& workers = *policy.workers;
   GRADUS_RETURN_IF_ERROR(CheckCount("workers.count", workers.count, kMostWorkers));
   GRADUS_RETURN_IF_ERROR(CheckCount("workers.rounds.quorum", workers.quorum(), workers.count));

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "gradus/core/base/error.h"
-#include "gradus/core/spec.h"
+#include "gradus/core/method.h"
 #include "gradus/v1/session.pb.h"
 
 namespace gradus::session {
@@ -46,6 +46,7 @@ struct Policy {
   std::optional<std::chrono::microseconds> ttl;
   std::optional<Workers> workers;
   std::string fingerprint;
+  std::optional<uint64_t> keep_bytes;
 
   bool has_rounds() const { return workers && std::holds_alternative<Rounds>(workers->mode); }
   // Gives null unless the session has asynchronous workers.
@@ -54,7 +55,7 @@ struct Policy {
   }
 
   bool operator==(const Policy&) const = default;
-  GRADUS_FIELDS(ephemeral, ttl, workers, fingerprint)
+  GRADUS_FIELDS(ephemeral, ttl, workers, fingerprint, keep_bytes)
 };
 
 struct Settings {
@@ -63,6 +64,9 @@ struct Settings {
 
   bool operator==(const Settings&) const = default;
 };
+
+// How much of its past a session keeps, with the default for its method.
+uint64_t KeepBytes(const Policy& policy, const core::MethodInfo& method);
 
 // Adds the policy, with its defaults, to `out`.
 void WritePolicy(const Policy& policy, v1::SessionSpec& out);

@@ -11,7 +11,7 @@ async::Task<absl::Status> StoredRound::Refresh(size_t fewest) {
     co_return absl::OkStatus();
   co_await cache_.store().scheduler().io.Enter();
   GRADUS_CO_ASSIGN_OR_RETURN(const auto digests,
-                             store().Contributions(state.uid(), state.next_step()));
+                             store().Contributions(state.store_uid(), state.next_step()));
   has_used_store_ = has_used_store_ || !digests.empty();
   if (round_.empty() && digests.size() < fewest) co_return absl::OkStatus();
 
@@ -38,7 +38,7 @@ async::Task<absl::Status> StoredRound::Load(uint32_t worker) {
   const uint64_t place = store::ContributionName{state.next_step(), worker}.place();
   co_await cache_.store().scheduler().io.Enter();
   const absl::StatusOr<store::StoredRecord> record =
-      store().Read(state.uid(), store::RecordKind::kContribution, place);
+      store().Read(state.store_uid(), store::RecordKind::kContribution, place);
   absl::StatusOr<format::Decoder> decoder = record.ok() ? absl::UnknownError("") : record.status();
   if (record.ok()) {
     GRADUS_CO_RETURN_IF_ERROR(co_await cache_.ReserveForRound(round_.bytes() + record->size));
@@ -54,7 +54,7 @@ async::Task<absl::Status> StoredRound::Load(uint32_t worker) {
   } else {
     // It is missing if another server has just closed the round.
     GRADUS_CO_ASSIGN_OR_RETURN(const auto left,
-                               store().Contributions(state.uid(), state.next_step()));
+                               store().Contributions(state.store_uid(), state.next_step()));
     if (!left.contains(worker)) co_return absl::OkStatus();
     co_return core::Error(core::kDamaged,
                           "worker {}'s contribution to step {} is damaged: {}. A fork of the "
@@ -103,9 +103,9 @@ async::Task<absl::Status> StoredRound::Keep(uint32_t worker) {
     has_used_store_ = true;
     // Until the store has answered, only it knows what it has.
     const bool was_current = std::exchange(is_current_, false);
-    const absl::Status added =
-        store().AddContribution(state.uid(), cache_.head_checksum(), {state.next_step(), worker},
-                                member.receipt.digest, ToStore(encoder.Finish()));
+    const absl::Status added = store().AddContribution(
+        state.store_uid(), cache_.head_checksum(), {state.next_step(), worker},
+        member.receipt.digest, ToStore(encoder.Finish()));
     if (absl::IsAlreadyExists(added))
       co_return core::MakeError(store::kHeadMoved, core::Message(added));
     GRADUS_CO_RETURN_IF_ERROR(added);
@@ -126,7 +126,7 @@ async::Task<absl::Status> StoredRound::RemoveFromStore(uint32_t worker) {
   const bool was_current = std::exchange(is_current_, false);
   co_await cache_.store().scheduler().io.Enter();
   const store::ContributionName name{cache_.state().next_step(), worker};
-  GRADUS_CO_RETURN_IF_ERROR(store().RemoveContributions(cache_.state().uid(), name, name));
+  GRADUS_CO_RETURN_IF_ERROR(store().RemoveContributions(cache_.state().store_uid(), name, name));
   is_current_ = was_current;
   co_return absl::OkStatus();
 }
@@ -136,7 +136,7 @@ async::Task<> StoredRound::OnClosed() {
   if (!has_used_store_) co_return;
   co_await cache_.store().scheduler().io.Enter();
   const store::ContributionName last{cache_.state().next_step() - 1, UINT16_MAX};
-  has_used_store_ = !store().RemoveContributions(cache_.state().uid(), {}, last).ok();
+  has_used_store_ = !store().RemoveContributions(cache_.state().store_uid(), {}, last).ok();
 }
 
 void StoredRound::DropIfOutdated() {
