@@ -73,6 +73,21 @@ absl::StatusOr<v1::Session> Upload(
   return response.session();
 }
 
+// Adds the next part of an evaluation. Merging would replace raw bytes, where it appends values.
+void Extend(v1::Evaluation& whole, v1::Evaluation part) {
+  for (const auto& [has, get] :
+       {std::pair(&v1::Evaluation::has_point, &v1::Evaluation::mutable_point),
+        std::pair(&v1::Evaluation::has_gradient, &v1::Evaluation::mutable_gradient),
+        std::pair(&v1::Evaluation::has_residuals, &v1::Evaluation::mutable_residuals),
+        std::pair(&v1::Evaluation::has_jacobian, &v1::Evaluation::mutable_jacobian)}) {
+    if (!(part.*has)()) continue;
+    *(whole.*get)()->mutable_raw() += (part.*get)()->raw();
+    (part.*get)()->clear_raw();
+  }
+  whole.MergeFrom(part);
+  whole.clear_more();
+}
+
 }  // namespace
 
 Client::Client(ClientOptions options)
@@ -155,6 +170,74 @@ absl::Status Client::History(v1::ReadHistoryRequest request,
     });
   }
   return status;
+}
+
+absl::Status Client::Evaluations(v1::ReadEvaluationsRequest request,
+                                 const std::function<bool(const v1::Evaluation&)>& visit) const {
+  // A call that breaks goes on from the last step, of which some evaluations may have been shown.
+  std::pair<uint64_t, uint32_t> shown;
+  return connection_->Call(request.session_id(), [&](grpc::ClientContext& context) {
+    const auto call = connection_->stub().ReadEvaluations(&context, request);
+    v1::Evaluation whole;
+    for (v1::ReadEvaluationsResponse page; call->Read(&page);) {
+      for (const v1::Evaluation& part : page.evaluations()) {
+        Extend(whole, part);
+        if (part.more()) continue;
+        const v1::Evaluation evaluation = std::exchange(whole, {});
+        if (std::pair(evaluation.step(), evaluation.number()) <= shown) continue;
+        shown = {evaluation.step(), evaluation.number()};
+        request.set_after_step(evaluation.step() - 1);
+        if (visit(evaluation)) continue;
+        context.TryCancel();
+        call->Finish();
+        return grpc::Status::OK;
+      }
+    }
+    return call->Finish();
+  });
+}
+
+absl::StatusOr<v1::ClaimJobsResponse> Client::ClaimJobs(v1::ClaimJobsRequest request) const {
+  if (request.lease_id().empty()) request.set_lease_id(internal::NewRequestId());
+  return connection_->Unary(&Stub::ClaimJobs, request.session_id(), request);
+}
+
+absl::StatusOr<v1::RenewLeaseResponse> Client::RenewLease(
+    const v1::RenewLeaseRequest& request) const {
+  return connection_->Unary(&Stub::RenewLease, request.session_id(), request);
+}
+
+absl::StatusOr<v1::ReportJobsResponse> Client::ReportJobs(v1::ReportJobsRequest request) const {
+  const auto place = [kind = request.reports().empty() ? v1::JobReport::VECTOR_NOT_SET
+                                                       : request.reports().rbegin()->vector_case()](
+                         v1::ReportJobsRequest& message) {
+    v1::JobReport& last =
+        message.reports().empty() ? *message.add_reports() : *message.mutable_reports()->rbegin();
+    if (kind == v1::JobReport::kResiduals) return last.mutable_residuals();
+    return kind == v1::JobReport::kJacobian ? last.mutable_jacobian() : last.mutable_gradient();
+  };
+  if (request.reports_size() != 1 || request.ByteSizeLong() <= internal::kChunkBytes)
+    return connection_->Unary(&Stub::ReportJobs, request.session_id(), request);
+
+  v1::Vector vector;
+  vector.Swap(place(request));
+  const bool is_raw = !vector.raw().empty();
+  const v1::DataType type = is_raw ? vector.raw_type() : v1::DATA_TYPE_FLOAT64;
+  place(request)->set_raw_type(type);
+  place(request)->set_more(true);
+  v1::ReportJobsResponse response;
+  const absl::Status status =
+      connection_->Call(request.session_id(), [&](grpc::ClientContext& context) {
+        const auto call = connection_->stub().StreamReportJobs(&context, &response);
+        call->Write(request);
+        SendChunks(*call,
+                   is_raw ? std::string_view(vector.raw()) : internal::BytesOf(vector.values()),
+                   type, place);
+        call->WritesDone();
+        return call->Finish();
+      });
+  if (!status.ok()) return status;
+  return response;
 }
 
 absl::StatusOr<v1::Session> Client::Fork(v1::ForkSessionRequest request) const {

@@ -10,7 +10,9 @@
 #include "gradus/client/options.h"
 #include "gradus/client/session.h"
 #include "gradus/v1/analysis.pb.h"
+#include "gradus/v1/job.pb.h"
 #include "gradus/v1/lifecycle.pb.h"
+#include "gradus/v1/record.pb.h"
 #include "gradus/v1/server_info.pb.h"
 
 namespace gradus {
@@ -56,6 +58,16 @@ class Client {
   // Shows each entry to `visit`, once, until the history ends or `visit` returns false.
   absl::Status History(v1::ReadHistoryRequest request,
                        const std::function<bool(const v1::Progress&)>& visit) const;
+
+  // Shows each evaluation that the session has kept to `visit`, whole and once, until there are no
+  // more or `visit` returns false.
+  absl::Status Evaluations(v1::ReadEvaluationsRequest request,
+                           const std::function<bool(const v1::Evaluation&)>& visit) const;
+
+  // A worker's three calls, which job.proto describes. A claim with no lease_id is given one.
+  absl::StatusOr<v1::ClaimJobsResponse> ClaimJobs(v1::ClaimJobsRequest request) const;
+  absl::StatusOr<v1::RenewLeaseResponse> RenewLease(const v1::RenewLeaseRequest& request) const;
+  absl::StatusOr<v1::ReportJobsResponse> ReportJobs(v1::ReportJobsRequest request) const;
 
   absl::StatusOr<v1::Session> Fork(v1::ForkSessionRequest request) const;
   absl::StatusOr<std::string> Export(const std::string& id, const std::string& uid = "") const;

@@ -116,6 +116,12 @@ class BasicSession {
     return SwapPointsIfOk(untyped_.Refresh(rows, ResizerOf(next_point_)));
   }
 
+  // Takes the session back to where it stood after `step` steps. This handle follows it, and others
+  // are refused.
+  absl::Status Rewind(uint64_t step) {
+    return SwapPointsIfOk(untyped_.Rewind(step, ResizerOf(next_point_)));
+  }
+
   // With a Scalar that is narrower than the state, Solution<double>() gives every digit.
   template <class As = Scalar>
   absl::StatusOr<Eigen::VectorX<As>> Solution(const std::optional<Rows>& rows = {}) const {

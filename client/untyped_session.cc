@@ -153,6 +153,19 @@ absl::StatusOr<std::vector<absl::Status>> UntypedSession::TellAll(
   return statuses;
 }
 
+absl::Status UntypedSession::Rewind(uint64_t step, const ResizeVector& next) {
+  v1::RewindSessionRequest request;
+  request.set_session_id(id_);
+  request.set_session_uid(uid_);
+  request.set_step(step);
+  request.set_request_id(NewRequestId());
+  const auto reply = connection_->Unary(&Connection::Stub::RewindSession, id_, request);
+  if (!reply.ok()) return reply.status();
+  uid_ = reply->session().uid();
+  stream_.reset();
+  return Refresh(std::nullopt, next);
+}
+
 absl::Status UntypedSession::Refresh(const std::optional<Rows>& rows, const ResizeVector& next) {
   const auto first = Read(v1::POINT_KIND_NEXT, rows, wire_type_, element_bytes_, next);
   if (!first.ok()) return first.status();
@@ -196,6 +209,7 @@ void UntypedSession::FillRequest(const Report& report, v1::StepRequest& request)
   request.set_sequence(report.sequence.value_or(sequence_));
   request.set_failed(report.failed);
   request.set_no_wait(report.no_wait);
+  if (!report.note.empty()) request.set_note(report.note);
   request.set_point_type(wire_type_);
   request.mutable_group_learning_rates()->Assign(report.group_learning_rates.begin(),
                                                  report.group_learning_rates.end());

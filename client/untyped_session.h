@@ -37,6 +37,7 @@ struct Report {
   std::optional<uint64_t> sequence;  // The default is an asynchronous worker's next number.
   // Leave the contribution with its round, durably, and do not wait for the other workers.
   bool no_wait = false;
+  std::string note;  // It is kept with the evaluation.
 };
 
 namespace internal {
@@ -79,6 +80,7 @@ class UntypedSession {
 
   absl::Status Tell(std::string_view gradient, const Report& report, const ResizeVector& next);
   static absl::StatusOr<std::vector<absl::Status>> TellAll(std::span<const BatchEntry> entries);
+  absl::Status Rewind(uint64_t step, const ResizeVector& next);
   absl::Status Refresh(const std::optional<Rows>& rows, const ResizeVector& next);
   // Reads a vector of this type into `target`, and gives the first message of the reply.
   absl::StatusOr<v1::ReadPointResponse> Read(v1::PointKind kind, const std::optional<Rows>& rows,

@@ -26,10 +26,14 @@ constexpr std::array kSubcommands = std::to_array<Subcommand>({
     {"set", "Change a session's hyperparameters, stop rules or bounds", Set},
     {"delete", "Remove sessions for good", Delete},
     {"run", "Minimise what a command computes; run it again to carry on", Run},
+    {"work", "Be one worker of a fleet: run a command for each job of a session", Work},
     {"check", "Compare a command's gradient with differences of its values", Check},
     {"ask", "Print the point to evaluate next", Ask},
     {"tell", "Report the value and the gradient at that point", Tell},
     {"solution", "Print the best point so far", Solution},
+    {"uncertainty", "Print a fit's standard errors and correlations", Uncertainty},
+    {"evaluations", "Print every evaluation that a session has kept", Evaluations},
+    {"rewind", "Take a session back to an earlier step", Rewind},
     {"history", "Print the progress of each step", History},
     {"watch", "Show a run live", Watch},
     {"diagnose", "Say why a run is slow, and what to set instead", Diagnose},
@@ -98,16 +102,16 @@ Client ConnectQuietly(const ClientOptions& options) {
   return client;
 }
 
-// For every command but `run` and `check`, the words after "--" are its arguments, even if they
-// begin with a dash. Each is marked so that CLI11 cannot take it for an option, and loses the mark
-// when it is read.
+// For every command but `run`, `work` and `check`, the words after "--" are its arguments, even if
+// they begin with a dash. Each is marked so that CLI11 cannot take it for an option, and loses the
+// mark when it is read.
 void AppendPositionals(CLI::App& app, const std::vector<std::string>& after_dashes,
                        std::vector<std::string>& words) {
   constexpr char kMark = '\x01';
   const auto name = std::ranges::find_if(words, [](const std::string& word) {
     return std::ranges::count(kSubcommands, word, &Subcommand::name) > 0;
   });
-  if (name == words.end() || *name == "run" || *name == "check") return;
+  if (name == words.end() || *name == "run" || *name == "work" || *name == "check") return;
   for (CLI::Option* option : app.get_subcommand(*name)->get_options()) {
     if (!option->get_positional()) continue;
     option->transform(

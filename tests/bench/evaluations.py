@@ -159,6 +159,88 @@ def fits(client, report, arguments):
     )
 
 
+def counted(function):
+    def wrapper(x):
+        wrapper.calls += 1
+        return function(x)
+
+    wrapper.calls = 0
+    return wrapper
+
+
+def fit_as_black_box(client, report, fit, x0):
+    """Gives the runs of Gradus and of tuned SciPy where each solves it, and Gradus's result."""
+    ours, theirs = counted(fit.residuals), counted(fit.residuals)
+    result = gradus.least_squares(ours, x0, client=client, ephemeral=True, disp=False)
+    tuned = {"x_scale": "jac", "ftol": 1e-12, "xtol": 1e-12, "gtol": 1e-12, "max_nfev": 10_000}
+    peer = scipy.optimize.least_squares(theirs, x0, **tuned)
+    pair = [
+        model.calls if found.success and np.allclose(found.x, fit.certified, 1e-4, 0) else None
+        for model, found in ((ours, result), (theirs, peer))
+    ]
+    report.detail(
+        fit.name, pair, f"{np.abs(result.x / fit.certified - 1).max():.1e}", result.message
+    )
+    return pair, result
+
+
+def black_boxes(client, report, arguments):
+    if arguments.nist is None:
+        return print("NIST as black boxes: skipped. Give --nist FOLDER.")
+    problems = nist.load(arguments.nist)
+    pairs, results = zip(
+        *(fit_as_black_box(client, report, fit, fit.x0) for fit in problems), strict=True
+    )
+    report.counts("NIST as black boxes", "tuned SciPy", pairs, solves=len(problems), ratio=0.8)
+    # The residuals of Lanczos1 are themselves rounding errors.
+    error = max(
+        np.abs(result.standard_errors / fit.certified_errors - 1).max()
+        for fit, result in zip(problems, results, strict=True)
+        if not fit.name.startswith("Lanczos1")
+    )
+    report.target(f"NIST's standard errors: within {error:.3%}", error <= 0.01)
+    random = np.random.default_rng(2)
+    shaken = [
+        fit_as_black_box(client, report, fit, fit.x0 * np.exp(random.normal(0, 0.1, fit.x0.size)))[
+            0
+        ]
+        for fit in 3 * problems
+    ]
+    return report.counts("NIST from starts shaken by a tenth", "tuned SciPy", shaken)
+
+
+def values_only(client, report, _):
+    def run(problem, solve):
+        values = []
+
+        def fun(x):
+            if len(values) == BUDGET * (x.size + 1):
+                raise Spent
+            value = problem.fg(x)[0]
+            values.append(value if np.isfinite(value) else np.inf)
+            return value
+
+        with contextlib.suppress(Spent):
+            solve(fun, problem.x0)
+        return np.array(values)
+
+    ours = functools.partial(gradus.minimize, client=client, ephemeral=True, disp=False)
+    theirs = functools.partial(scipy.optimize.minimize, method="L-BFGS-B")
+    limits = {"maxiter": BUDGET, "maxfun": np.inf}
+    tireless = functools.partial(theirs, options=NO_TOLERANCE["L-BFGS-B"] | limits)
+    to_solve, whole = [], []
+    for problem in cutest.unbounded("standard"):
+        if problem.x0.size <= 30:
+            runs = [run(problem, solve) for solve in (ours, tireless, theirs)]
+            lowest = min(map(min, runs)) if problem.lowest is None else problem.lowest
+            counts = [solved_at(values, lowest) for values in runs]
+            to_solve.append(counts[:2])
+            whole.append([counts[side] and len(runs[side]) for side in (0, 2)])
+            report.detail(problem.name, to_solve[-1], whole[-1])
+    report.counts("Values only", "L-BFGS-B", to_solve, solves=None, ratio=0.7)
+    report.counts("Values only, whole runs", "L-BFGS-B", whole)
+
+
 def atoms(client, report, _):
     def force_calls(optimizer, name, noise):
         relaxed = geometries.geometry(name, noise)
@@ -187,7 +269,10 @@ def atoms(client, report, _):
             report.counts(title, peer, pairs, solves=len(pairs), ratio=ratio)
 
 
-PARTS = {part.__name__: part for part in (standard, large, bounded, float32, cg, fits, atoms)}
+PARTS = {
+    part.__name__: part
+    for part in (standard, large, bounded, float32, cg, fits, atoms, black_boxes, values_only)
+}
 
 
 def main():

@@ -13,6 +13,7 @@ class Fit:
     name: str
     x0: np.ndarray
     certified: np.ndarray
+    certified_errors: np.ndarray
     certified_sum: float  # Of the squared residuals.
     model: object
     y: np.ndarray
@@ -49,6 +50,7 @@ def _read(file):
             f"{file.stem}, start {k + 1}",
             table[:, k],
             table[:, 2],
+            table[:, 3],
             total,
             model,
             y if left == "y" else np.log(y),

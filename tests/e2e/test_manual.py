@@ -24,7 +24,13 @@ def run(block, server, folder, **variables):
 
 @pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
 def test_page_works_as_written(own_server, tmp_path, page):
-    for block in BLOCKS[page]:
+    blocks = BLOCKS[page]
+    if page == "fleet.md":  # Its blocks share a shell, whose processes must not outlive a failure.
+        code = "trap 'kill $(jobs -p) 2> /dev/null || true' EXIT\n" + "".join(
+            block.code for block in blocks
+        )
+        blocks = [manual.Block("sh", code)]
+    for block in blocks:
         if "grpcurl" not in block.code:
             run(block, own_server, tmp_path)
 

@@ -47,6 +47,7 @@ Action Ask(CLI::App& command) {
     google::protobuf::Struct query;
     (*query.mutable_fields())["step"].set_number_value(static_cast<double>(session.step()));
     (*query.mutable_fields())["want"].set_string_value(v1::Want_Name(session.want()));
+    (*query.mutable_fields())["uid"].set_string_value(session.uid());
     point.AddTo(query, "point");
     return WriteFile(arguments->path, JsonText(query) + "\n");
   };
@@ -60,6 +61,8 @@ Action Tell(CLI::App& command) {
     bool failed = false;
     bool no_value = false;
     bool no_wait = false;
+    std::string note;
+    std::string uid;
     WorkerOptions worker;
     std::optional<uint64_t> sequence;
     std::optional<Rows> rows;
@@ -76,6 +79,10 @@ Action Tell(CLI::App& command) {
   command.add_flag("--no-value", arguments->no_value, "The input is a gradient or a product alone");
   command.add_flag("--failed", arguments->failed, "The objective is undefined at the point")
       ->excludes(file);
+  command.add_option("--note", arguments->note, "Text to keep with the evaluation");
+  command.add_option(
+      "--uid", arguments->uid,
+      "The uid that `gradus ask --json` gave; an answer from before a rewind is then refused");
   arguments->worker.Declare(command);
   command.add_flag(
       "--no-wait", arguments->no_wait,
@@ -85,6 +92,8 @@ Action Tell(CLI::App& command) {
   AddRows(command, arguments->rows);
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(Session session, context.client.Open(arguments->id));
+    if (!arguments->uid.empty() && arguments->uid != session.uid())
+      GRADUS_RETURN_IF_ERROR(context.client.Get(arguments->id, arguments->uid).status());
     GRADUS_RETURN_IF_ERROR(arguments->worker.Join(session));
     const Eigen::Index size =
         arguments->rows ? std::ssize(*arguments->rows) * session.row_size() : session.dimension();
@@ -109,7 +118,8 @@ Action Tell(CLI::App& command) {
                                            .rows = arguments->rows,
                                            .step = arguments->step,
                                            .sequence = arguments->sequence.value_or(0),
-                                           .no_wait = arguments->no_wait}));
+                                           .no_wait = arguments->no_wait,
+                                           .note = arguments->note}));
     if (context.json) {
       PrintJson(session.progress());
     } else {
@@ -132,6 +142,51 @@ Action Solution(CLI::App& command) {
   return [=](const Context& context) -> absl::Status {
     GRADUS_ASSIGN_OR_RETURN(const Session session, context.client.Open(*id));
     return PrintSolution(context, session, *path, *rows);
+  };
+}
+
+Action Uncertainty(CLI::App& command) {
+  const auto id = std::make_shared<std::string>();
+  AddId(command, *id);
+  return [=](const Context& context) -> absl::Status {
+    GRADUS_ASSIGN_OR_RETURN(const Session session, context.client.Open(*id));
+    GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd errors,
+                            session.Read(v1::POINT_KIND_STANDARD_ERRORS));
+    if (errors.size() == 0)
+      return absl::FailedPreconditionError("the session is no fit, or has no Jacobian yet");
+    GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd solution, session.Solution());
+    GRADUS_ASSIGN_OR_RETURN(const NamedPoint point, WithNames(context, session, solution, {}));
+    GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd correlations,
+                            session.Read(v1::POINT_KIND_CORRELATIONS));
+    const Eigen::Index n = errors.size();
+    if (context.json) {
+      GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd covariance,
+                              session.Read(v1::POINT_KIND_COVARIANCE));
+      google::protobuf::Struct result;
+      auto& fields = *result.mutable_fields();
+      point.AddTo(result, "solution");
+      fields["standard_errors"] = JsonValue(errors);
+      for (Eigen::Index i = 0; i < n; ++i) {
+        *fields["covariance"].mutable_list_value()->add_values() =
+            JsonValue(covariance.segment(i * n, n).eval());
+        *fields["correlations"].mutable_list_value()->add_values() =
+            JsonValue(correlations.segment(i * n, n).eval());
+      }
+      PrintJson(result);
+      return absl::OkStatus();
+    }
+    Table rows{{"PARAMETER", "VALUE", "STANDARD ERROR", "CORRELATIONS"}};
+    for (Eigen::Index i = 0; i < n; ++i) {
+      std::string lower_triangle;
+      for (const double entry : correlations.segment(i * n, i + 1))
+        lower_triangle += std::isnan(entry) ? "    - " : fmt::format("{:5.2f} ", entry);
+      rows.push_back({point.names.empty() ? std::to_string(i) : point.names[i],
+                      FormatNumber(true, solution[i]),
+                      std::isinf(errors[i]) ? "not determined" : FormatNumber(true, errors[i]),
+                      lower_triangle});
+    }
+    PrintTable(rows);
+    return absl::OkStatus();
   };
 }
 

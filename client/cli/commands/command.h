@@ -40,12 +40,17 @@ Action Export(CLI::App& command);
 Action Import(CLI::App& command);
 // run.cc
 Action Run(CLI::App& command);
+Action Work(CLI::App& command);
+// record.cc
+Action Evaluations(CLI::App& command);
+Action Rewind(CLI::App& command);
 // check.cc
 Action Check(CLI::App& command);
 // ask_tell.cc
 Action Ask(CLI::App& command);
 Action Tell(CLI::App& command);
 Action Solution(CLI::App& command);
+Action Uncertainty(CLI::App& command);
 // progress.cc
 Action History(CLI::App& command);
 Action Watch(CLI::App& command);

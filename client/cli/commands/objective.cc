@@ -6,10 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <filesystem>
 
 #include "gradus/client/cli/commands/command.h"
 #include "gradus/client/cli/formats/files.h"
+#include "gradus/client/cli/output/print.h"
 
 namespace gradus::cli {
 namespace {
@@ -31,7 +35,7 @@ struct CommandResult {
 // Runs `command`, with no shell, on `input`, and with `variables` (NAME=value) in its environment.
 // It shares our standard error. Failing to start, and death by a signal, are errors.
 absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const std::string& input,
-                                         std::vector<std::string> variables) {
+                                         std::vector<std::string> variables, const JobPlace& job) {
   // These are files in memory rather than pipes. A command may then read as little and write as
   // much as it likes, and a daemon that it leaves behind holds nothing open that we wait on.
   const int in = memfd_create("point", MFD_CLOEXEC);
@@ -47,6 +51,13 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
   posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
 
+  if (!job.folder.empty()) {
+    // posix_spawn cannot change the folder under older C libraries. The shell reads none of the
+    // words.
+    if (command[0].find('/') != std::string::npos)
+      command[0] = std::filesystem::absolute(command[0]);
+    command.insert(command.begin(), {"/bin/sh", "-c", R"(cd "$0" && exec "$@")", job.folder});
+  }
   std::vector<char*> arguments = Pointers(command);
   arguments.push_back(nullptr);
   std::vector<char*> environment = Pointers(variables);
@@ -60,6 +71,11 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
     return core::Error(kCommandFailed, "cannot start {}: {}", core::Quote(command[0]),
                        std::generic_category().message(error));
   }
+  // The process stays unreaped until its id is withdrawn, so that no signal can reach another.
+  job.on_process(child);
+  siginfo_t ignored{};
+  TEMP_FAILURE_RETRY(waitid(P_PID, child, &ignored, WEXITED | WNOWAIT));
+  job.on_process(0);
   int ending = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &ending, 0)) < 0) {
     return core::Error(kCommandFailed, "cannot tell how the command ended: {}",
@@ -76,6 +92,19 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
 // The exit code by which a command says that the objective is undefined. It is the number of EDOM.
 // Shells, `timeout` and container runtimes keep 125 and up for failures of their own.
 constexpr int kUndefinedExit = 33;
+constexpr int kFirstExitOfOthers = 125;
+
+// Reads a value alone, or residuals or a Jacobian, whose length the server checks.
+absl::StatusOr<TextEvaluation> ParseOutputs(std::string_view text, v1::Want want) {
+  GRADUS_ASSIGN_OR_RETURN(const Numbers numbers, ParseNumbers(text));
+  const std::vector<double>& values = numbers.values;
+  if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
+    return TextEvaluation{.undefined = true};
+  if (want != v1::WANT_VALUE)
+    return TextEvaluation{.gradient = Eigen::VectorXd::Map(values.data(), std::ssize(values))};
+  GRADUS_RETURN_IF_ERROR(numbers.Expect(1, "the value alone"));
+  return TextEvaluation{.value = values[0]};
+}
 
 }  // namespace
 
@@ -84,25 +113,36 @@ std::string HelpOnCommand() {
       "End with: -- COMMAND [ARGUMENT...]\n"
       "The command reads the point, one number a line, and prints the value and then the "
       "gradient.\n"
+      "With --differences it prints the value alone, and for levenberg_marquardt the residuals.\n"
       "A NaN in its output, or exit code {}, means that the objective is undefined there.",
       kUndefinedExit);
 }
 
 absl::StatusOr<TextEvaluation> Evaluate(const std::vector<std::string>& command,
-                                        const Eigen::VectorXd& point, uint64_t step,
-                                        v1::Want want) {
-  const bool product = want == v1::WANT_PRODUCT;
+                                        const Eigen::VectorXd& point, uint64_t step, v1::Want want,
+                                        const JobPlace& job) {
+  const std::string wanted =
+      want == v1::WANT_VALUE_AND_GRADIENT ? "gradient" : InWords(v1::Want_Name(want), "WANT_");
   GRADUS_ASSIGN_OR_RETURN(
       const CommandResult finished,
       RunCommand(command, FormatVector(point),
-                 {fmt::format("GRADUS_STEP={}", step),
-                  fmt::format("GRADUS_WANT={}", product ? "product" : "gradient")}));
-  if (finished.exit_code == kUndefinedExit) return TextEvaluation{.undefined = true};
-  if (finished.exit_code != 0)
-    return core::Error(kCommandFailed, "the command exited with code {}", finished.exit_code);
-  auto evaluation = ParseEvaluation(finished.output, point.size(), !product);
-  GRADUS_RETURN_IF_ERROR(WithContext("the command's output", evaluation.status()));
-  return evaluation;
+                 {fmt::format("GRADUS_STEP={}", step), fmt::format("GRADUS_JOB={}", job.number),
+                  "GRADUS_WANT=" + wanted},
+                 job));
+  const int code = finished.exit_code;
+  if (code == kUndefinedExit || (job.errors_fail && code != 0 && code < kFirstExitOfOthers))
+    return TextEvaluation{.undefined = true};
+  if (code != 0) return core::Error(kCommandFailed, "the command exited with code {}", code);
+  auto evaluation = want >= v1::WANT_VALUE
+                        ? ParseOutputs(finished.output, want)
+                        : ParseEvaluation(finished.output, point.size(), want != v1::WANT_PRODUCT);
+  if (evaluation.ok()) return evaluation;
+  const bool is_value_alone =
+      want < v1::WANT_PRODUCT && ParseOutputs(finished.output, v1::WANT_VALUE).ok();
+  return core::Error(
+      core::kBadRequest, "the command's output: {}{}", core::Message(evaluation.status()),
+      is_value_alone ? ". For a command with no gradient, create the session with --differences"
+                     : "");
 }
 
 }  // namespace gradus::cli

@@ -2,6 +2,9 @@
 
 #pragma once
 
+#include <sys/types.h>
+
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,8 +16,19 @@ namespace gradus::cli {
 // Says what such a program reads and prints.
 std::string HelpOnCommand();
 
-// Runs `command` once, with no shell, and reads what it prints.
+// What only the command of a job has.
+struct JobPlace {
+  uint32_t number = 0;
+  std::string folder;        // If it is set, the command runs there.
+  bool errors_fail = false;  // Any exit code but 0 then means that the objective is undefined.
+  // It is told the command's process id when that has started, and 0 when it has ended.
+  std::function<void(pid_t)> on_process = [](pid_t /*id*/) {};
+};
+
+// Runs `command` once, with no shell, and reads what it prints. Residuals or a Jacobian come in
+// the place of the gradient.
 absl::StatusOr<TextEvaluation> Evaluate(const std::vector<std::string>& command,
-                                        const Eigen::VectorXd& point, uint64_t step, v1::Want want);
+                                        const Eigen::VectorXd& point, uint64_t step, v1::Want want,
+                                        const JobPlace& job = {});
 
 }  // namespace gradus::cli

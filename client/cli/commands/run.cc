@@ -1,6 +1,7 @@
-// `gradus run`, which minimises what another program computes.
+// `gradus run` and `gradus work`, which minimise what another program computes.
 
 #include "gradus/client/cli/commands/command.h"
+#include "gradus/client/cli/commands/crew.h"
 #include "gradus/client/cli/commands/objective.h"
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
@@ -45,6 +46,16 @@ absl::Status StepUntilStopped(const std::vector<std::string>& command, std::opti
   return absl::OkStatus();
 }
 
+std::string EndingOf(const v1::Progress& progress) {
+  return fmt::format("{} after {} steps, at value {}: {}", StateName(progress), progress.steps(),
+                     FormatNumber(progress.has_value(), progress.value()), progress.stop_reason());
+}
+
+absl::Status CheckHasCommand(const Context& context) {
+  if (!context.after_dashes.empty()) return absl::OkStatus();
+  return core::Error(core::kBadRequest, "name the command to run, after --");
+}
+
 }  // namespace
 
 Action Run(CLI::App& command) {
@@ -53,25 +64,44 @@ Action Run(CLI::App& command) {
   const auto worker = std::make_shared<WorkerOptions>();
   AddId(command, *id);
   worker->Declare(command);
+  const auto crew = std::make_shared<CrewOptions>();
+  crew->Declare(command);
   creation->Declare(command, "lbfgs");
   command.footer(HelpOnCommand() + "\nWith no session options, ID must exist already.");
   return [=](const Context& context) -> absl::Status {
-    if (context.after_dashes.empty())
-      return core::Error(core::kBadRequest, "name the command to run, after --");
+    GRADUS_RETURN_IF_ERROR(CheckHasCommand(context));
     GRADUS_ASSIGN_OR_RETURN(Session session,
                             creation->given()
                                 ? creation->Create(context.client, {.id = *id, .resume = true})
                                 : context.client.Open(*id));
     GRADUS_RETURN_IF_ERROR(worker->Join(session));
-    GRADUS_RETURN_IF_ERROR(StepUntilStopped(context.after_dashes, worker->weight, session));
+    if (crew->given() || session.want() >= v1::WANT_VALUE) {
+      GRADUS_RETURN_IF_ERROR(WorkUntilStopped(context, *id, *crew).status());
+      GRADUS_ASSIGN_OR_RETURN(session, context.client.Open(*id));
+    } else {
+      GRADUS_RETURN_IF_ERROR(StepUntilStopped(context.after_dashes, worker->weight, session));
+    }
     GRADUS_RETURN_IF_ERROR(PrintSolution(context, session, "-"));
     const v1::Progress& progress = session.progress();
-    const std::string ending =
-        fmt::format("{} after {} steps, at value {}: {}", StateName(progress), progress.steps(),
-                    FormatNumber(progress.has_value(), progress.value()), progress.stop_reason());
+    const std::string ending = EndingOf(progress);
     if (progress.state() != v1::SESSION_STATE_CONVERGED)
       return core::MakeError(kNotConverged, ending);
     fmt::print(stderr, "{}\n", ending);
+    return absl::OkStatus();
+  };
+}
+
+Action Work(CLI::App& command) {
+  const auto id = std::make_shared<std::string>();
+  const auto crew = std::make_shared<CrewOptions>();
+  AddId(command, *id);
+  crew->Declare(command);
+  command.footer(HelpOnCommand());
+  return [=](const Context& context) -> absl::Status {
+    GRADUS_RETURN_IF_ERROR(CheckHasCommand(context));
+    GRADUS_ASSIGN_OR_RETURN(const v1::Progress progress, WorkUntilStopped(context, *id, *crew));
+    if (context.json) PrintJson(progress);
+    fmt::print(stderr, "{}\n", EndingOf(progress));
     return absl::OkStatus();
   };
 }

@@ -106,6 +106,9 @@ Action Fork(CLI::App& command) {
   AddId(command, *request->mutable_session_id());
   command.add_option("new-id,--new-id", *request->mutable_new_session_id(), "A name for the copy")
       ->required();
+  command.add_option_function<uint64_t>(
+      "--at-step", [request](uint64_t step) { request->set_at_step(step); },
+      "Copy it as it stood after this many steps; 0 is the start");
   settings->Declare(command, /*can_unset=*/true);
   const auto objective_changed = std::make_shared<bool>();
   AddObjectiveChanged(command, *objective_changed);

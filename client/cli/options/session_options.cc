@@ -39,6 +39,10 @@ std::string HelpFor(const Setting& setting) {
       {"round_timeout", "How long a round waits for them all"},
       {"max_staleness", "Workers do not wait, and may be this many steps behind"},
       {"fingerprint", "Any text that identifies the objective"},
+      {"keep_bytes", "How much of its past the session keeps; default: 1 GiB for a search"},
+      {"differences", "The command prints only a value, and the server makes the gradients"},
+      {"loss", "A fit's loss: linear, soft_l1, huber, cauchy or arctan"},
+      {"f_scale", "The residual at which a robust loss takes it for an outlier"},
       {"row_size", "Make the parameters a table with rows of this length"}};
   const auto found = help.find(setting.keyword);
   return found != help.end() ? found->second : "Set " + setting.path + "; see session.proto";
@@ -158,6 +162,12 @@ void SettingOptions::Declare(CLI::App& command, bool can_unset) {
   command.add_option("--upper", upper_, "The upper bound, likewise");
   command.add_option("--scales", scales_, "The typical size of the parameters, likewise");
   command.add_option("--names", names_, "The parameters' names: a,b,c or a file with one a line");
+  command.add_option("--weights", weights_, "A file with a weight for each residual of a fit");
+  command.add_option(
+      "--absolute-step", absolute_step_,
+      "The length of each difference: a number, or a file with one for each parameter");
+  command.add_option("--relative-step", relative_step_,
+                     "The same as a share of the parameter's size");
   command.add_option("--initial-step", initial_step_, "The length of a search's first trial")
       ->type_name("FLOAT");
   command.add_flag("--gradients-only", gradients_only_, "Make lbfgs go by the gradients alone");
@@ -188,15 +198,26 @@ absl::StatusOr<google::protobuf::FieldMask> SettingOptions::Fill(const std::stri
                         const auto& place) -> absl::Status {
     if (!given) return absl::OkStatus();
     GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd values, ReadPerParameter(*given));
-    place()->mutable_values()->Assign(values.data(), values.data() + values.size());
+    place()->Assign(values.data(), values.data() + values.size());
     paths.emplace_back(path);
     return absl::OkStatus();
   };
+  GRADUS_RETURN_IF_ERROR(read(lower_, "bounds.lower", [&] {
+    return spec.mutable_bounds()->mutable_lower()->mutable_values();
+  }));
+  GRADUS_RETURN_IF_ERROR(read(upper_, "bounds.upper", [&] {
+    return spec.mutable_bounds()->mutable_upper()->mutable_values();
+  }));
   GRADUS_RETURN_IF_ERROR(
-      read(lower_, "bounds.lower", [&] { return spec.mutable_bounds()->mutable_lower(); }));
+      read(scales_, "scales", [&] { return spec.mutable_scales()->mutable_values(); }));
   GRADUS_RETURN_IF_ERROR(
-      read(upper_, "bounds.upper", [&] { return spec.mutable_bounds()->mutable_upper(); }));
-  GRADUS_RETURN_IF_ERROR(read(scales_, "scales", [&] { return spec.mutable_scales(); }));
+      read(weights_, "fit.weights", [&] { return spec.mutable_fit()->mutable_weights(); }));
+  GRADUS_RETURN_IF_ERROR(read(absolute_step_, "difference_steps.absolute_step", [&] {
+    return spec.mutable_difference_steps()->mutable_absolute_step();
+  }));
+  GRADUS_RETURN_IF_ERROR(read(relative_step_, "difference_steps.relative_step", [&] {
+    return spec.mutable_difference_steps()->mutable_relative_step();
+  }));
   if (names_) {
     GRADUS_ASSIGN_OR_RETURN(const std::vector<std::string> names, ReadNames(*names_));
     spec.mutable_names()->Assign(names.begin(), names.end());

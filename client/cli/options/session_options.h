@@ -55,6 +55,9 @@ class SettingOptions {
   std::optional<std::string> upper_;
   std::optional<std::string> scales_;
   std::optional<std::string> names_;
+  std::optional<std::string> weights_;
+  std::optional<std::string> absolute_step_;
+  std::optional<std::string> relative_step_;
   std::optional<std::string> initial_step_;
   bool gradients_only_ = false;
 };

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/formats/numbers.h"
@@ -109,7 +110,14 @@ google::protobuf::Value JsonValue(const google::protobuf::Message& message) {
 google::protobuf::Value JsonValue(const Eigen::VectorXd& numbers) {
   google::protobuf::Value value;
   auto& list = *value.mutable_list_value();
-  for (const double number : numbers) list.add_values()->set_number_value(number);
+  for (const double number : numbers) *list.add_values() = JsonValue(number);
+  return value;
+}
+
+google::protobuf::Value JsonValue(double number) {
+  google::protobuf::Value value;
+  std::isfinite(number) ? value.set_number_value(number)
+                        : value.set_null_value(google::protobuf::NULL_VALUE);
   return value;
 }
 
@@ -146,6 +154,10 @@ void PrintSession(const Context& context, const v1::Session& session) {
                     (progress.stop_reason().empty() ? "" : ": " + progress.stop_reason())});
   rows.push_back(
       {"steps", fmt::format("{} ({} iterations)", progress.steps(), progress.iterations())});
+  if (session.jobs_reported() > 0)
+    rows.push_back({"jobs", std::to_string(session.jobs_reported())});
+  if (session.earliest_step() < progress.steps())
+    rows.push_back({"record", fmt::format("whole after step {}", session.earliest_step())});
   rows.push_back({"value", FormatNumber(progress.has_value(), progress.value())});
   rows.push_back({"max|g|", FormatNumber(progress.has_gradient_norm(), progress.gradient_norm())});
   rows.push_back({"updated", TimeUtil::ToString(
@@ -205,6 +217,9 @@ absl::Status PrintSolution(const Context& context, const Session& session, const
   google::protobuf::Struct result;
   point.AddTo(result, "solution");
   (*result.mutable_fields())["progress"] = JsonValue(session.progress());
+  GRADUS_ASSIGN_OR_RETURN(const Eigen::VectorXd errors,
+                          session.Read(v1::POINT_KIND_STANDARD_ERRORS));
+  if (errors.size() > 0) (*result.mutable_fields())["standard_errors"] = JsonValue(errors);
   return WriteFile(path, JsonText(result) + "\n");
 }
 

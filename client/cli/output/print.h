@@ -21,6 +21,8 @@ std::string JsonText(const google::protobuf::Message& message);
 void PrintJson(const google::protobuf::Message& message);
 google::protobuf::Value JsonValue(const google::protobuf::Message& message);
 google::protobuf::Value JsonValue(const Eigen::VectorXd& numbers);
+// JSON has no number that is not finite, so such a one is null.
+google::protobuf::Value JsonValue(double number);
 
 void PrintSession(const Context& context, const v1::Session& session);
 void PrintModes(const std::vector<v1::Mode>& modes);

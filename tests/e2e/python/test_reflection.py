@@ -33,6 +33,11 @@ def test_capabilities_say_what_the_server_does(client, method):
     assert accepts(lambda: create(row_size=1)) == info.takes_rows
     assert accepts(lambda: create(max_norm=1)) == info.element_wise
     assert accepts(lambda: create(workers=2, quorum=1)) == info.element_wise
+    assert accepts(lambda: create(loss="huber")) == info.needs_residuals
+    assert (create().want == "residuals") == info.needs_residuals
+    if info.needs_residuals:
+        assert not accepts(lambda: create().tell([1, 1], 1))
+        return
     assert accepts(lambda: create().tell([1, 1], 1, learning_rate=0.1)) != info.adapts_rate
     assert accepts(lambda: create().tell([1, 1])) != info.needs_values
     session = create()

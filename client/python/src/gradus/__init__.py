@@ -1,6 +1,6 @@
 """Client for Gradus, an optimiser as a service.
 
-`minimize` is the quickest way in. `Client` and `Session` give ask and tell, and `gradus.torch` has
+`minimize` and `least_squares` are the quickest ways in. `Client` and `Session` give ask and tell, and `gradus.torch` has
 an optimiser for PyTorch, as `gradus.ase` has for ASE.
 """
 
@@ -23,10 +23,13 @@ from gradus._errors import (
     Unavailable,
 )
 from gradus._gradient_check import GradientCheck, check_gradient
+from gradus._jobs import Job
 from gradus._progress import Progress
-from gradus._session import Session
+from gradus._record import Evaluation
+from gradus._session import Session, Uncertainty
 
 if TYPE_CHECKING:
+    from gradus._least_squares import Fit, least_squares
     from gradus._minimize import Result, minimize
 
 __version__ = importlib.metadata.version("gradus-client")
@@ -36,10 +39,13 @@ __all__ = [
     "AlreadyExists",
     "Client",
     "DataLoss",
+    "Evaluation",
     "FailedPrecondition",
+    "Fit",
     "GradientCheck",
     "GradusError",
     "InvalidArgument",
+    "Job",
     "NoQuorum",
     "NotFound",
     "OutOfRange",
@@ -49,13 +55,17 @@ __all__ = [
     "Session",
     "Unauthenticated",
     "Unavailable",
+    "Uncertainty",
     "check_gradient",
+    "least_squares",
     "minimize",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    # These two bring in SciPy, which takes longer to import than all the rest.
+    # These bring in SciPy, which takes longer to import than all the rest.
     if name in ("Result", "minimize"):
         return getattr(importlib.import_module("gradus._minimize"), name)
+    if name in ("Fit", "least_squares"):
+        return getattr(importlib.import_module("gradus._least_squares"), name)
     raise AttributeError(f"module 'gradus' has no attribute {name!r}")

@@ -105,7 +105,7 @@ class Client:
         `worker` is this client's rank.
 
         `settings` are the method's hyperparameters and those that docs/clients.md lists: stop rules,
-        bounds, scales, names, ttl, schedule, clipping, groups, rows and workers.
+        bounds, scales, names, ttl, keep_bytes, differences, schedule, clipping, groups, rows and workers.
         """
         start = _chunks.as_real(x0, "x0")
         spec, vectors, _ = _spec.build(_spec.own_name(method), settings, start.shape)

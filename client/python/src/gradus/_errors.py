@@ -26,7 +26,7 @@ class InvalidArgument(GradusError, ValueError):
 
 
 class OutOfRange(GradusError, OverflowError):
-    """The step would overflow, and was not applied."""
+    """The step would overflow, and was not applied; or it is too far back to be kept."""
 
     code = grpc.StatusCode.OUT_OF_RANGE
 
@@ -50,7 +50,7 @@ class Aborted(GradusError):
 
 
 class FailedPrecondition(GradusError):
-    """The session has stopped, or has been replaced by another with its id."""
+    """The session has stopped, has been rewound, or has been replaced by another with its id."""
 
     code = grpc.StatusCode.FAILED_PRECONDITION
 

@@ -1,8 +1,8 @@
 """A whole minimisation in one call, in SciPy's manner."""
 
 import collections
-import concurrent.futures
 import contextlib
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 
-from gradus import _scipy_options, _session, _spec
+from gradus import _jobs, _run, _scipy_options, _session, _spec
 from gradus._chunks import Array, as_real
 from gradus._client import Client
-from gradus._differences import FiniteDifferences
 from gradus._errors import InvalidArgument
 from gradus._objective import Evaluation, Objective
 from gradus._progress import ProgressLine
-from gradus._run import Run
 from gradus._session import Session
 
 # SciPy's status codes.
@@ -55,27 +53,32 @@ class Result(OptimizeResult):  # type: ignore[misc]
     names: list[str]  # It is there only if the parameters have names.
 
 
-def _as_iteration_callback(callback: Callable[..., Any]) -> Callable[[Session], Any]:
+def as_iteration_callback(
+    callback: Callable[..., Any], describe: Callable[[Session], OptimizeResult]
+) -> Callable[[Session], Any]:
+    """SciPy gives a callback the point, or a result if its one argument has that name."""
     try:
         wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # Some built-in functions have no signature.
         wants_result = False
     if not wants_result:
         return lambda session: callback(session.solution().copy())
-    return lambda session: callback(
-        intermediate_result=Result(x=session.solution().copy(), fun=session.progress.value)
-    )
+    return lambda session: callback(intermediate_result=describe(session))
+
+
+def _intermediate(session: Session) -> Result:
+    return Result(x=session.solution().copy(), fun=session.progress.value)
 
 
 def _scale_rule_tolerance(session: Session) -> None:
-    first = next(session.history(), None)
-    tolerance = _RULE_SHARE_OF_FIRST * (0 if first is None else first.gradient_norm or 0)
+    norms = (entry.gradient_norm for entry in session.history() if entry.gradient_norm is not None)
+    tolerance = _RULE_SHARE_OF_FIRST * next(norms, 0)
     if 0 < tolerance < session.describe().spec.stop.gradient_tolerance:
         session.update(gradient_tolerance=tolerance)
 
 
 def _step_until_stopped(
-    run: Run,
+    run: _run.Run,
     known: Evaluation | None,
     after_step: Callable[[], None],
     after_iteration: list[Callable[[Session], Any]],
@@ -99,34 +102,6 @@ def _step_until_stopped(
     return _STATUS[session.progress.state], session.progress.stop_reason
 
 
-def _differences(
-    jac: Any,
-    options: _scipy_options.Options,
-    box: tuple[Array, Array],
-    shape: tuple[int, ...],
-    cleanup: contextlib.ExitStack,
-) -> FiniteDifferences:
-    def steps(name: str) -> Array | None:
-        given = getattr(options, name)
-        return None if given is None else _spec.per_parameter(given, name, shape)
-
-    differences = FiniteDifferences(
-        *box,
-        scales=options.per_parameter("scales", 0, shape),
-        forward=jac == "2-point" or (options.eps is not None and not isinstance(jac, str)),
-        absolute_step=None if isinstance(jac, str) else steps("eps"),
-        relative_step=steps("finite_diff_rel_step"),
-    )
-    if callable(options.pool):
-        differences.map = options.pool
-    elif options.pool not in (None, 1):
-        processes = None if options.pool == -1 else options.pool
-        differences.map = cleanup.enter_context(
-            concurrent.futures.ProcessPoolExecutor(processes)
-        ).map
-    return differences
-
-
 def _defaults(element_wise: bool, session_id: str | None, objective: Objective) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
     if element_wise:
@@ -137,12 +112,12 @@ def _defaults(element_wise: bool, session_id: str | None, objective: Objective) 
 
 
 def _reworded(
-    message: str, state: str, options: _scipy_options.Options, objective: Objective, all_fixed: bool
+    message: str, state: str, options: _scipy_options.Options, run: _run.Run, all_fixed: bool
 ) -> str:
     """The server's reason, in the terms of the call that the user made."""
     if state == "step_limit" and np.isfinite(options.maxfun):
         return _EVALUATION_LIMIT
-    if state == "stalled" and objective.uses_differences:
+    if state == "stalled" and run.takes_differences:
         return f"{message}. This gradient came from differences, so give scales, or a jac"
     return _ALL_FIXED if state == "converged" and all_fixed else message
 
@@ -181,7 +156,8 @@ def minimize(
 ) -> Result:
     """Minimises `fun(x, *args)`, which returns the value and the gradient, or the value alone.
 
-    A NaN from `fun` at a trial point makes the search step back. With `session_id`, running the
+    For a value alone the server takes differences, and `workers` evaluates them side by side: it is a
+    number of processes, or a map-like callable. A NaN from `fun` at a trial point makes the search step back. With `session_id`, running the
     same call again carries on where it stopped; without it, the session is deleted at the end.
     `settings` are those of `Client.create`, or the options of SciPy's L-BFGS-B, and `options` may
     hold any keyword. Progress shows on a terminal, unless `disp` says otherwise.
@@ -210,15 +186,19 @@ def minimize(
     start = np.clip(start.ravel(), *box).astype(start.dtype).reshape(start.shape)
 
     with contextlib.ExitStack() as cleanup:
-        differences = _differences(jac, own, box, start.shape, cleanup)
+        pool = _jobs.Pool(own.pool, cleanup)
         objective = Objective(
-            fun, args, jac, differences, needs_value=not own.settings.get("gradients_only")
+            fun,
+            args,
+            jac,
+            needs_gradient=own.settings.get("differences") is False,
+            needs_value=not own.settings.get("gradients_only"),
         )
         pairs: collections.deque[tuple[Array, Array]] = collections.deque(
             maxlen=int(own.settings.get("memory") or _PAIRS)
         )
         if not np.isfinite(start).all():
-            at = objective(start)
+            at = objective(start)._replace(gradient=np.full(start.shape, np.nan))
             message = "x0 has an entry that is NaN or infinite"
             return _result(at, pairs, _FAILURE, message=message, nfev=1, njev=1, nit=0)
 
@@ -228,6 +208,8 @@ def minimize(
             message = f"{method} does not use Hessian-vector product information (hessp)."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         chosen = _defaults(info.element_wise, session_id, objective) | own.settings
+        if chosen.get("differences"):
+            chosen |= own.difference_steps
         session = client.create(
             start, method, session_id=session_id, resume=session_id is not None, **chosen
         )
@@ -236,51 +218,72 @@ def minimize(
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 
-        run = Run(session, objective, hessp, info.element_wise, pairs)
+        described = session.describe()
+        run = _run.Run(
+            session,
+            objective,
+            hessp,
+            info.element_wise,
+            pairs,
+            pool,
+            is_named=session_id is not None,
+            difference_settings=own.difference_steps,
+            takes_differences=described.spec.differences,
+        )
         scales_tolerance = info.element_wise and "gradient_tolerance" not in own.settings
         earlier_steps = session.progress.steps
         if scales_tolerance and earlier_steps > 0:
             _scale_rule_tolerance(session)
-        known = None if session_id is None else run.notice_change(chosen["fingerprint"] or "", box)
+        if session_id is not None:
+            # An element-wise rule moves after each evaluation, unless that one converged.
+            is_comparable = not info.element_wise or session.progress.state == "converged"
+            agrees = functools.partial(run.agrees, box)
+            _run.notice_change(
+                session, chosen["fingerprint"] or "", agrees, is_comparable=is_comparable
+            )
 
         def after_step() -> None:
-            if scales_tolerance and session.progress.steps == 1:
+            nonlocal scales_tolerance
+            if scales_tolerance and session.progress.gradient_norm is not None:
+                scales_tolerance = False
                 _scale_rule_tolerance(session)
             line.show(session.progress)
 
         def limit() -> str | None:
             if maxiter is not None and session.progress.iterations >= maxiter:
                 return _ITERATION_LIMIT
-            if objective.evaluations + differences.evaluations >= own.maxfun:
+            if objective.evaluations >= own.maxfun:
                 return _EVALUATION_LIMIT
             return None
 
         extra: dict[str, Any] = {"names": session.names} if chosen.get("names") is not None else {}
-        after_iteration = [] if callback is None else [_as_iteration_callback(callback)]
+        after_iteration = (
+            [] if callback is None else [as_iteration_callback(callback, _intermediate)]
+        )
         if own.return_all:
             extra["allvecs"] = [start]
             after_iteration.insert(0, lambda _: extra["allvecs"].append(session.solution()))
-        status, message = _step_until_stopped(run, known, after_step, after_iteration, limit)
+        status, message = _step_until_stopped(run, run.latest, after_step, after_iteration, limit)
         # L-BFGS-B succeeds where rounding keeps the gradient above `tol`, so the default rule decides.
         if own.has_general_tolerance and session.progress.state == "stalled":
             session.update(gradient_tolerance=None)
             status, message = _step_until_stopped(run, None, after_step, after_iteration, limit)
-        at = run.evaluate(session.solution())
+        at = run.at_solution()
 
     is_fixed = np.broadcast_to(box[0] == box[1], start.size).reshape(start.shape)
-    message = _reworded(message, session.progress.state, own, objective, bool(is_fixed.all()))
-    if objective.uses_differences:  # They cannot measure a parameter that may not move.
+    message = _reworded(message, session.progress.state, own, run, bool(is_fixed.all()))
+    if run.takes_differences:  # They cannot measure a parameter that may not move.
         at = at._replace(gradient=np.where(is_fixed, np.nan, at.gradient))
     if disp and message == _ITERATION_LIMIT:
         warnings.warn(
             "Maximum number of iterations has been exceeded.", OptimizeWarning, stacklevel=2
         )
-    gradients = earlier_steps + objective.evaluations
-    per_gradient = differences.evaluations // max(objective.evaluations, 1)
-    counts = {
-        "nfev": gradients + differences.evaluations + earlier_steps * per_gradient,
-        "njev": gradients,
-    }
+    counts = dict.fromkeys(("nfev", "njev"), earlier_steps + objective.evaluations)
+    if run.takes_differences:
+        counts = {
+            "nfev": described.jobs_reported + objective.evaluations,
+            "njev": session.progress.iterations + 1,
+        }
     result = _result(
         at, pairs, status, message=message, nit=session.progress.iterations, **counts, **extra
     )

@@ -13,20 +13,17 @@ import numpy as np
 
 from gradus._chunks import Array, as_real
 from gradus._errors import InvalidArgument
+from gradus._jobs import Job, Pool
 
 
 class Evaluation(NamedTuple):
     point: Array
     value: float
-    gradient: Array
+    gradient: Array  # It is empty if the function gave a value alone.
 
     @property
     def is_defined(self) -> bool:
         return bool(np.isfinite(self.value) and np.isfinite(self.gradient).all())
-
-
-# It takes the function for values alone, a point and the value there, and gives the gradient.
-Differences = Callable[[Callable[[Array], Any], Array, float], Array]
 
 
 def as_value(answer: Any) -> float:
@@ -39,8 +36,12 @@ def as_value(answer: Any) -> float:
     return float(value.item())
 
 
+def _is_pair(answer: Any) -> bool:
+    return isinstance(answer, tuple | list) and len(answer) == 2
+
+
 @dataclasses.dataclass(frozen=True)
-class _Call:
+class Call:
     """`fun` with its arguments. It can be pickled if they can, and so sent to a pool."""
 
     fun: Callable[..., Any]
@@ -51,24 +52,23 @@ class _Call:
 
 
 class Objective:
-    """`fun` gives (value, gradient), or a value whose gradient comes from `jac` or `differences`."""
+    """`fun` gives (value, gradient), or a value, whose gradient may come from `jac`."""
 
     def __init__(
         self,
         fun: Callable[..., Any],
         args: Any,
         jac: Any,
-        differences: Differences | None = None,
         *,
+        needs_gradient: bool = True,
         needs_value: bool = True,
     ) -> None:
         self.args = args if isinstance(args, tuple) else (args,)
-        self._fun = _Call(fun, self.args)
-        self._jac = _Call(jac, self.args) if callable(jac) else None
-        self._differences = None if jac is True else differences
+        self._fun = Call(fun, self.args)
+        self._jac = Call(jac, self.args) if callable(jac) else None
+        self._needs_gradient = needs_gradient or jac is True
         self._needs_value = needs_value
         self.evaluations = 0
-        self.uses_differences = False
 
     def __call__(self, x: Array) -> Evaluation:
         self.evaluations += 1
@@ -77,15 +77,13 @@ class Objective:
             answer = answer if self._jac else (None, answer)
         if self._jac is not None:
             value, gradient = as_value(answer), self._jac(x)
-        elif isinstance(answer, tuple | list) and len(answer) == 2:
+        elif _is_pair(answer):
             if np.size(answer[0]) > 1 and np.size(answer[1]) == 1:
                 raise InvalidArgument("fun must return (value, gradient), with the value first")
             is_absent = answer[0] is None and not self._needs_value
             value, gradient = 0.0 if is_absent else as_value(answer[0]), answer[1]
-        elif self._differences is not None:
-            self.uses_differences = True
-            value = as_value(answer)
-            gradient = self._differences(self._fun, x, value)
+        elif not self._needs_gradient:
+            return Evaluation(x, as_value(answer), np.empty(0))
         else:
             raise InvalidArgument("fun must return (value, gradient), unless jac is a function")
         # It is copied because a function may hand out the same array each time.
@@ -95,16 +93,26 @@ class Objective:
             raise InvalidArgument(f"gradient has shape {array.shape}; the point has {x.shape}")
         return Evaluation(x, value, array.reshape(x.shape))
 
-    def fingerprint(self) -> str:
-        """A digest of the functions' own code and of their arguments.
+    def values(self, jobs: list[Job], pool: Pool) -> Iterator[tuple[Job, float]]:
+        """Gives each job with the value at its point."""
+        for job, answer in pool.run(self._fun, jobs):
+            self.evaluations += 1
+            yield job, as_value(answer[0] if _is_pair(answer) else answer)
 
-        What they take from globals, closures or files is left out, since that often includes
-        counters and caches, which differ in every run.
-        """
-        digest = hashlib.blake2b(digest_size=16)
-        for part in _parts((self._fun.fun, self._jac and self._jac.fun, self.args)):
-            digest.update(part)
-        return digest.hexdigest()
+    def fingerprint(self) -> str:
+        return fingerprint(self._fun, self._jac)
+
+
+def fingerprint(fun: Call, jac: Call | None = None) -> str:
+    """A digest of the functions' own code and of their arguments.
+
+    What they take from globals, closures or files is left out, since that often includes counters
+    and caches, which differ in every run.
+    """
+    digest = hashlib.blake2b(digest_size=16)
+    for part in _parts((fun.fun, jac and jac.fun, fun.args)):
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def _parts(thing: Any) -> Iterator[bytes]:

@@ -18,6 +18,12 @@ _RENAMED = {
     "maxfun": "max_steps",
     "maxcor": "memory",
 }
+_STEPS = {
+    "absolute_step": "absolute_step",
+    "relative_step": "relative_step",
+    "eps": "absolute_step",
+    "finite_diff_rel_step": "relative_step",
+}
 # These tune the line searches and the printing of SciPy's own methods, and mean nothing here.
 _IGNORED = ("iprint", "maxls", "c1", "c2", "norm", "xrtol", "hess_inv0")
 # These are arguments of `Client.create` that are not in a spec.
@@ -56,8 +62,7 @@ class Options:
     maxfun: float  # It limits the calls of `fun`, of which a gradient by differences takes many.
     return_all: bool
     has_general_tolerance: bool  # It came as `tol`, which in SciPy covers the value too.
-    eps: Any
-    finite_diff_rel_step: Any
+    difference_steps: dict[str, Any]  # These apply only if `fun` gives no gradient.
     pool: Any  # SciPy's `workers`: a number of processes or a `map`, for differences.
 
     def per_parameter(self, name: str, default: float, shape: tuple[int, ...]) -> Array:
@@ -74,6 +79,12 @@ def _check_ignored(options: dict[str, Any]) -> None:
     matrix = options.get("hess_inv0")
     if matrix is not None and np.linalg.eigvalsh(matrix).min() <= 0:
         raise InvalidArgument("'hess_inv0' matrix isn't positive definite.")
+
+
+def _take_difference_steps(options: dict[str, Any]) -> dict[str, Any]:
+    """As in SciPy, the sign of a step means nothing, and an absolute one outranks a relative one."""
+    steps = [(own, options.pop(name, None)) for name, own in _STEPS.items()]
+    return next(({own: np.abs(step)} for own, step in steps if step is not None), {})
 
 
 def read(method: str, given: dict[str, Any], *, through_scipy: bool) -> Options:
@@ -94,8 +105,7 @@ def read(method: str, given: dict[str, Any], *, through_scipy: bool) -> Options:
         maxfun=np.inf if options.get("maxfun") is None else options["maxfun"],
         has_general_tolerance=through_scipy and options.get("tol") is not None,
         return_all=options.pop("return_all", False),
-        eps=options.pop("eps", None),
-        finite_diff_rel_step=options.pop("finite_diff_rel_step", None),
+        difference_steps=_take_difference_steps(options),
         pool=options.pop("workers", None) if has_pool else None,
     )
     if "maxfun" in options:

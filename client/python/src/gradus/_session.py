@@ -4,14 +4,14 @@ import contextlib
 import datetime
 import uuid
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradus import _progress, _spec, _uploads
+from gradus import _jobs, _progress, _record, _spec, _uploads
 from gradus._chunks import Array
 from gradus._connection import Connection
-from gradus._errors import GradusError, NotFound
+from gradus._errors import GradusError, InvalidArgument, NotFound
 from gradus._progress import Progress
 from gradus._stepper import Stepper
 from gradus.v1 import analysis_pb2, lifecycle_pb2, session_pb2, step_pb2
@@ -19,6 +19,24 @@ from gradus.v1 import analysis_pb2, lifecycle_pb2, session_pb2, step_pb2
 # A session that the user did not name is still durable, so that it survives a restart of the server.
 # Nobody will look for it again, so this ttl removes it if its process is killed.
 UNNAMED_TTL = datetime.timedelta(days=7)
+
+
+class Uncertainty(NamedTuple):
+    """How well the data determine the parameters of a fit. It is all NaN before the first Jacobian.
+
+    A parameter that they do not determine has an infinite standard error. The matrices are in the
+    order of `ravel`.
+    """
+
+    covariance: Array
+    standard_errors: Array
+    correlations: Array
+
+
+def _check_step(step: int, name: str) -> int:
+    if not isinstance(step, int | np.integer) or not 0 <= step < 2**64:
+        raise InvalidArgument(f"{name} is {step!r}; it must be a whole number of steps, from 0")
+    return int(step)
 
 
 def discard(session: "Session") -> None:
@@ -64,6 +82,51 @@ class Session(Stepper):
         """The name of each parameter, in the order of `ravel`. It is empty if they have none."""
         return list(self.describe().spec.names)
 
+    @property
+    def earliest_step(self) -> int:
+        """The record is whole after this step, which is the earliest that can be gone back to."""
+        return self.describe().earliest_step
+
+    def claim(self, lease: _jobs.Seconds = 600, wait: bool = True) -> _jobs.Job | None:
+        """A job, which no other worker gets for `lease` seconds.
+
+        It gives None once the session has stopped or, without `wait`, if no job is free.
+        """
+        jobs = _jobs.claim(self, lease=_spec.duration(lease, "lease"), wait=wait)
+        return jobs[0] if jobs else None
+
+    def evaluations(self, after_step: int = 0) -> Iterator[_record.Evaluation]:
+        """Every evaluation that is kept, accepted or not, in order. They are read a page at a time."""
+        return _record.read(self, _check_step(after_step, "after_step"))
+
+    def rewind(self, step: int) -> None:
+        """Goes back to where the session stood after `step` steps. Other handles are then refused."""
+        request = lifecycle_pb2.RewindSessionRequest(
+            session_id=self.id,
+            session_uid=self.uid,
+            step=_check_step(step, "step"),
+            request_id=uuid.uuid4().hex,
+        )
+        self.uid = self._unary("RewindSession", request).session.uid
+        self.close()
+        self.refresh()
+
+    def uncertainty(self) -> Uncertainty:
+        """The covariance, standard errors and correlations of a fit, at its solution."""
+
+        def read(kind: step_pb2.PointKind, shape: tuple[int, ...]) -> Array:
+            values = self._read_all(kind)
+            return values.reshape(shape) if values.size else np.full(shape, np.nan)
+
+        if not self._connection.method_info(self.method).needs_residuals:
+            raise InvalidArgument(f"{self.method} has no residuals; use levenberg_marquardt")
+        square = (self.size, self.size)
+        return Uncertainty(
+            read(step_pb2.POINT_KIND_COVARIANCE, square),
+            read(step_pb2.POINT_KIND_STANDARD_ERRORS, self.shape),
+            read(step_pb2.POINT_KIND_CORRELATIONS, square),
+        )
+
     def bounds(self) -> tuple[Array, Array]:
         """The lower and the upper bound of each parameter."""
         return (
@@ -96,18 +159,28 @@ class Session(Stepper):
             objective_changed=objective_changed,
         )
         _uploads.send(self._connection, "UpdateSession", request, vectors)
-        if objective_changed or not self.running:  # Otherwise the pending query stands.
+        # Otherwise the pending query stands.
+        if objective_changed or not self.running or "differences" in settings:
             self.refresh()
 
     def fork(
-        self, session_id: str | None = None, *, objective_changed: bool = False, **settings: Any
+        self,
+        session_id: str | None = None,
+        *,
+        at_step: int | None = None,
+        objective_changed: bool = False,
+        **settings: Any,
     ) -> "Session":
-        """A copy under a new id, with the other arguments as in `update`."""
+        """A copy under a new id, as it is or as it stood after `at_step` steps.
+
+        The other arguments are as in `update`.
+        """
         spec, vectors, paths = _spec.build(self.method, settings, self.shape)
         request = lifecycle_pb2.ForkSessionRequest(
             session_id=self.id,
             session_uid=self.uid,
             new_session_id=session_id,
+            at_step=None if at_step is None else _check_step(at_step, "at_step"),
             spec=spec,
             update_mask={"paths": paths},
             objective_changed=objective_changed,
@@ -167,7 +240,7 @@ class Session(Stepper):
         delete(self._connection, self.id, self.uid, timeout)
 
     def _per_parameter(self, kind: step_pb2.PointKind, default: float) -> Array:
-        values = self._read(kind, np.dtype("<f8"))[1]
+        values = self._read_all(kind)
         return np.resize(values if values.size else default, self.shape)
 
     def _unary(self, method: str, request: object) -> Any:

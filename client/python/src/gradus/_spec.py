@@ -116,13 +116,23 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _field_value(name: str, setting: Setting, value: Any) -> Any:
-    if setting.message_type == _DURATION:
-        duration = Duration()
-        duration.FromTimedelta(
+def duration(value: float | datetime.timedelta, name: str) -> Duration:
+    """`value` is a timedelta, or a number of seconds."""
+    message = Duration()
+    try:
+        message.FromTimedelta(
             value if isinstance(value, datetime.timedelta) else datetime.timedelta(seconds=value)
         )
-        return duration
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidArgument(f"{name} cannot be {value!r:.200}: {error}") from None
+    return message
+
+
+def _field_value(name: str, setting: Setting, value: Any) -> Any:
+    if setting.message_type == _DURATION:
+        return duration(value, name)
+    if name in ("weights", "absolute_step", "relative_step"):
+        return as_real(value, name).astype(float).ravel().tolist()
     if name == "names":
         if isinstance(value, str):
             raise TypeError("it must be a list, with a name for each parameter")
@@ -166,6 +176,8 @@ def build(method: str, settings: Mapping[str, Any], shape: tuple[int, ...]) -> B
             if field is None:
                 continue
             part = session_pb2.SessionSpec(**nest(known[name].path, field))
+        except InvalidArgument:
+            raise
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"{name} cannot be {value!r:.200}: {error}") from None
         if len({spec.workers.WhichOneof("mode"), part.workers.WhichOneof("mode")} - {None}) > 1:

@@ -17,12 +17,15 @@ from gradus._progress import Progress
 from gradus._step_calls import StepCalls
 from gradus.v1 import session_pb2, step_pb2, vector_pb2
 
-Want = Literal["gradient", "value_and_gradient", "product"]
+Want = Literal["gradient", "value_and_gradient", "product", "value", "residuals", "jacobian"]
 
-_WANTS: dict[int, Want] = {
+WANTS: dict[int, Want] = {
     step_pb2.WANT_GRADIENT: "gradient",
     step_pb2.WANT_VALUE_AND_GRADIENT: "value_and_gradient",
     step_pb2.WANT_PRODUCT: "product",
+    step_pb2.WANT_VALUE: "value",
+    step_pb2.WANT_RESIDUALS: "residuals",
+    step_pb2.WANT_JACOBIAN: "jacobian",
 }
 
 
@@ -119,6 +122,7 @@ class Stepper:
         rows: ArrayLike | None = None,
         next_rows: ArrayLike | None = None,
         wait: bool = True,
+        note: str = "",
     ) -> Progress:
         """Answers the pending query. After a refusal, the same query is still pending.
 
@@ -126,14 +130,17 @@ class Stepper:
         round. With `rows`, the gradient has only those, and the reply has `next_rows` or the same.
         A worker that others have left behind gets Aborted, and can then ask again at once. Without
         `wait`, it leaves its contribution with the round, durably, and does not wait for the others.
+        `note` is kept with the evaluation.
         """
         request, array = self._build_step(gradient, value, learning_rate, weight, rows, next_rows)
         request.no_wait = not wait
+        if note:
+            request.note = note
         return self._step(request, array)
 
-    def tell_failed(self) -> Progress:
+    def tell_failed(self, note: str = "") -> Progress:
         """Says that the objective is undefined at this trial point, so the search steps back."""
-        return self._step(self._request(failed=True), np.empty(0, self.dtype))
+        return self._step(self._request(failed=True, note=note), np.empty(0, self.dtype))
 
     def solution(self, rows: ArrayLike | None = None) -> Array:
         """The answer so far: the iterate, not a look-ahead or a trial. It has the state's type."""
@@ -150,6 +157,27 @@ class Stepper:
     def close(self) -> None:
         """Ends any stream of steps now. The session stays on the server, and a step reopens it."""
         self._calls.close()
+
+    def _note_progress(self, progress: Progress) -> None:
+        """Takes the progress that a call about jobs has brought, which comes with no query."""
+        self.progress, self._point = progress, None
+
+    def _read_all(self, kind: step_pb2.PointKind) -> Array:
+        """A vector of any length, flat and in float64. It is empty if the session has none."""
+        request = step_pb2.ReadPointRequest(
+            session_id=self.id,
+            session_uid=self.uid,
+            kind=kind,
+            raw_type=vector_pb2.DATA_TYPE_FLOAT64,
+        )
+
+        def attempt() -> bytearray:
+            call = self._connection.stub.ReadPoint(
+                request, metadata=self._connection.metadata(self.id)
+            )
+            return bytearray().join(message.point.raw for message in call)
+
+        return np.frombuffer(self._connection.retry(attempt), np.float64)
 
     def _shaped(self, flat: Array, rows: list[int] | None) -> Array:
         return flat.reshape(self.shape if rows is None else (len(rows), self.row_size))
@@ -175,7 +203,7 @@ class Stepper:
         self, progress: session_pb2.Progress, want: int, point: Array, rows: list[int] | None
     ) -> None:
         point.flags.writeable = False
-        self._point, self._rows, self.want = point, rows, _WANTS.get(want)
+        self._point, self._rows, self.want = point, rows, WANTS.get(want)
         self.progress = _progress.from_message(progress)
 
     def _read(

@@ -1,0 +1,296 @@
+#include "gradus/client/cli/commands/crew.h"
+
+#include <absl/random/random.h>
+#include <google/protobuf/util/time_util.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <csignal>
+#include <filesystem>
+#include <mutex>
+#include <thread>
+
+#include "gradus/client/cli/commands/objective.h"
+#include "gradus/client/cli/formats/files.h"
+#include "gradus/client/cli/output/print.h"
+
+namespace gradus::cli {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+// A scheduler that sends SIGTERM waits at least ten seconds before it kills.
+constexpr Seconds kGrace{3};
+
+std::atomic<int> ending_signal = 0;
+
+google::protobuf::Duration ToDuration(Seconds length) {
+  return google::protobuf::util::TimeUtil::MicrosecondsToDuration(
+      std::chrono::duration_cast<std::chrono::microseconds>(length).count());
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// Makes a folder that no other run has, with a copy of the template in it.
+absl::StatusOr<std::string> MakeFolder(const CrewOptions& options, const v1::Job& job) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path parent =
+      options.folder.empty() ? fs::temp_directory_path(error) : fs::absolute(options.folder, error);
+  fs::create_directories(parent, error);
+  std::string folder = parent / fmt::format("{}-{}-XXXXXX", job.step(), job.number());
+  if (mkdtemp(folder.data()) == nullptr) error.assign(errno, std::generic_category());
+  if (!error && !options.template_folder.empty()) {
+    fs::copy(options.template_folder, folder,
+             fs::copy_options::recursive | fs::copy_options::copy_symlinks, error);
+  }
+  if (!error) return folder;
+  return core::Error(kCommandFailed, "cannot make a working folder in {}: {}",
+                     core::Quote(parent.string()), error.message());
+}
+
+v1::JobReport ReportOf(const v1::Job& job, const TextEvaluation& evaluation) {
+  v1::JobReport report;
+  report.set_step(job.step());
+  report.set_number(job.number());
+  report.set_failed(evaluation.undefined);
+  if (evaluation.value) report.set_value(*evaluation.value);
+  if (evaluation.gradient.size() == 0) return report;
+  v1::Vector& vector = job.want() == v1::WANT_RESIDUALS  ? *report.mutable_residuals()
+                       : job.want() == v1::WANT_JACOBIAN ? *report.mutable_jacobian()
+                                                         : *report.mutable_gradient();
+  vector.mutable_values()->Assign(evaluation.gradient.begin(), evaluation.gradient.end());
+  return report;
+}
+
+// The threads share it, because one that waits for a job cannot be woken, and is left behind.
+class Crew {
+ public:
+  Crew(Context context, v1::Session session, CrewOptions options)
+      : context_(std::move(context)),
+        session_(std::move(session)),
+        options_(std::move(options)),
+        hands_(options_.jobs) {}
+
+  void WorkAs(int index) {
+    absl::Status status;
+    for (bool more = true; more;) {
+      absl::StatusOr<bool> done = DoOneJob(hands_[index]);
+      if (ReasonOf(done.status()) == "OTHER_SESSION") done = CheckIsOnlyRewound(done.status());
+      status = done.status();
+      more = done.value_or(false);
+    }
+    const std::lock_guard lock(mutex_);
+    if (!is_ending_) outcome_ = status;
+    is_ending_ = true;
+    changed_.notify_all();
+  }
+
+  void RenewLeases() {
+    const Seconds lease(options_.lease_seconds);
+    std::unique_lock lock(mutex_);
+    while (!changed_.wait_for(lock, lease / 3, [&] { return is_ending_ && !IsAnyoneBusy(); })) {
+      const std::vector<Hand> hands = hands_;
+      lock.unlock();
+      for (const Hand& hand : hands) {
+        if (hand.is_busy) Renew(context_.client, hand.lease_id, lease);
+      }
+      lock.lock();
+    }
+  }
+
+  // After an error, the commands that are running finish and report, since they have been paid for.
+  absl::StatusOr<v1::Progress> Supervise() {
+    constexpr std::chrono::milliseconds kLookForSignals{50};
+    std::unique_lock lock(mutex_);
+    const auto is_done = [&] { return is_ending_ && (outcome_.ok() || !IsAnyoneBusy()); };
+    for (ProgressLine line;
+         !changed_.wait_for(lock, kLookForSignals, is_done) && ending_signal == 0;) {
+      if (progress_.steps() > 0) line.Show(session_.id(), progress_);
+    }
+    is_ending_ = true;
+    SignalCommands(SIGTERM);
+    // A session that has stopped needs no lease back.
+    if (ending_signal != 0 || !outcome_.ok()) {
+      const std::vector<Hand> hands = hands_;
+      lock.unlock();
+      GiveBack(hands);
+      lock.lock();
+    }
+    if (!changed_.wait_for(lock, kGrace, [&] { return !IsAnyoneBusy(); })) SignalCommands(SIGKILL);
+    if (!outcome_.ok()) return outcome_;
+    return progress_;
+  }
+
+ private:
+  // What one worker is doing.
+  struct Hand {
+    std::string lease_id;
+    bool is_busy = false;  // It is running a command, or reporting.
+    pid_t process = 0;
+  };
+
+  // Gives whether there may be more to do.
+  absl::StatusOr<bool> DoOneJob(Hand& hand) {
+    v1::ClaimJobsRequest claim;
+    claim.set_session_id(session_.id());
+    claim.set_lease_id(fmt::format("{:016x}", absl::BitGen()()));
+    claim.set_wait(true);
+    *claim.mutable_lease() = ToDuration(Seconds(options_.lease_seconds));
+    {
+      const std::lock_guard lock(mutex_);
+      if (is_ending_) return false;
+      claim.set_session_uid(uid_);
+      hand.lease_id = claim.lease_id();
+    }
+    GRADUS_ASSIGN_OR_RETURN(const v1::ClaimJobsResponse claimed, context_.client.ClaimJobs(claim));
+    std::unique_lock lock(mutex_);
+    progress_ = claimed.progress();
+    if (claimed.jobs().empty() || is_ending_) return false;
+    hand.is_busy = true;
+    lock.unlock();
+
+    const v1::Job& job = claimed.jobs(0);
+    const absl::Status status = RunAndReport(hand, job, claimed.session_uid());
+    if (!status.ok()) Renew(context_.client, claim.lease_id(), Seconds(0));
+    lock.lock();
+    hand.is_busy = false;
+    changed_.notify_all();
+    if (status.ok()) return true;
+    if (ReasonOf(status) == "OTHER_SESSION") return status;
+    const absl::Status told =
+        WithContext(fmt::format("job {} of step {}", job.number(), job.step()), status);
+    return core::HasReason(status, kCommandFailed)
+               ? core::MakeError(kCommandFailed, core::Message(told))
+               : told;
+  }
+
+  absl::Status RunAndReport(Hand& hand, const v1::Job& job, const std::string& uid) {
+    bool was_cut_short = false;
+    JobPlace place{.number = job.number(), .errors_fail = options_.errors_fail};
+    place.on_process = [&](pid_t process) {
+      const std::lock_guard lock(mutex_);
+      hand.process = process;
+      was_cut_short = ending_signal != 0 || has_signalled_;
+      if (was_cut_short && process != 0) kill(process, SIGTERM);
+    };
+    if (!options_.folder.empty() || !options_.template_folder.empty()) {
+      GRADUS_ASSIGN_OR_RETURN(place.folder, MakeFolder(options_, job));
+    }
+    const auto& point = job.point().values();
+    const absl::StatusOr<TextEvaluation> evaluation =
+        Evaluate(context_.after_dashes, Eigen::VectorXd::Map(point.data(), point.size()),
+                 job.step(), job.want(), place);
+    // A command that catches the signal may print half of its results, and still exit with 0.
+    absl::Status status;
+    if (!was_cut_short && !evaluation.ok()) {
+      return core::Error(kCommandFailed, "{}. The job has been given back{}",
+                         core::Message(evaluation.status()),
+                         place.folder.empty() ? "" : "; its folder is " + place.folder);
+    }
+    if (!was_cut_short) {
+      v1::ReportJobsRequest request;
+      request.set_session_id(session_.id());
+      request.set_session_uid(uid);
+      v1::JobReport& report = *request.add_reports() = ReportOf(job, *evaluation);
+      report.set_note(options_.note.value_or(HostName()));
+      status = context_.client.ReportJobs(request).status();
+    }
+    std::error_code ignored;
+    if (!place.folder.empty() && !options_.keeps_folders)
+      std::filesystem::remove_all(place.folder, ignored);
+    return status;
+  }
+
+  // A rewind changes the uid and keeps the time of creation.
+  absl::StatusOr<bool> CheckIsOnlyRewound(const absl::Status& refusal) {
+    GRADUS_ASSIGN_OR_RETURN(const v1::Session now, context_.client.Get(session_.id()));
+    if (now.create_time() != session_.create_time()) return refusal;
+    const std::lock_guard lock(mutex_);
+    uid_ = now.uid();
+    return true;
+  }
+
+  // A lease that cannot be changed lapses, which costs at most a run.
+  void Renew(const Client& client, const std::string& lease_id, Seconds length) const {
+    v1::RenewLeaseRequest request;
+    request.set_session_id(session_.id());
+    request.set_lease_id(lease_id);
+    *request.mutable_lease() = ToDuration(length);
+    client.RenewLease(request).IgnoreError();
+  }
+
+  void GiveBack(const std::vector<Hand>& hands) const {
+    ClientOptions impatient = context_.options;
+    impatient.connect_timeout = impatient.retry_timeout = kGrace / hands.size();
+    const Client client(impatient);
+    for (const Hand& hand : hands) {
+      if (!hand.lease_id.empty()) Renew(client, hand.lease_id, Seconds(0));
+    }
+  }
+
+  // These two need the mutex.
+  bool IsAnyoneBusy() const { return std::ranges::any_of(hands_, &Hand::is_busy); }
+  void SignalCommands(int signal) {
+    has_signalled_ = true;
+    for (const Hand& hand : hands_) {
+      if (hand.process != 0) kill(hand.process, signal);
+    }
+  }
+
+  const Context context_;
+  const v1::Session session_;
+  const CrewOptions options_;
+
+  std::mutex mutex_;  // It guards the members below.
+  std::condition_variable changed_;
+  std::vector<Hand> hands_;
+  std::string uid_ = session_.uid();
+  v1::Progress progress_;
+  bool is_ending_ = false;
+  bool has_signalled_ = false;
+  absl::Status outcome_;
+};
+
+}  // namespace
+
+void CrewOptions::Declare(CLI::App& command) {
+  CLI::App& own = *command.add_option_group("Jobs");
+  group = &own;
+  own.add_option("-j,--jobs", jobs, "How many commands to run at once")->check(CLI::Range(1, 1000));
+  own.add_option("--lease", lease_seconds,
+                 "Seconds after which the job of a worker that has died goes to another")
+      ->capture_default_str()
+      ->check(CLI::Range(0.1, 1e6));
+  own.add_option("--folder", folder,
+                 "Run each command in a new folder of its own, inside this one");
+  own.add_option("--template", template_folder, "Copy this folder's files into each such folder")
+      ->check(CLI::ExistingDirectory);
+  own.add_flag("--keep-folders", keeps_folders, "Do not remove a folder once its job is reported");
+  own.add_flag(
+      "--errors-fail", errors_fail,
+      "Take exit codes 1 to 124 for a failed job, and work on; without it, the worker stops");
+  own.add_option("--note", note, "Text to keep with each report; default: the host's name");
+}
+
+absl::StatusOr<v1::Progress> WorkUntilStopped(const Context& context, const std::string& id,
+                                              const CrewOptions& options) {
+  GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(id));
+  for (const int signal : {SIGTERM, SIGINT})
+    std::signal(signal, [](int number) { ending_signal = number; });
+  const auto crew = std::make_shared<Crew>(context, session, options);
+  for (int index = 0; index < options.jobs; ++index)
+    std::thread(&Crew::WorkAs, crew, index).detach();
+  std::thread(&Crew::RenewLeases, crew).detach();
+  absl::StatusOr<v1::Progress> outcome = crew->Supervise();
+  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_DFL);
+  if (ending_signal != 0) std::raise(ending_signal);
+  return outcome;
+}
+
+}  // namespace gradus::cli
