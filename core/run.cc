@@ -206,14 +206,15 @@ absl::StatusOr<Change> Run::Tell(const Evaluation& evaluation) const {
 
 absl::Status Run::Answer(const Evaluation& evaluation, Change& change) const {
   GRADUS_RETURN_IF_ERROR(CheckAnswer(evaluation));
-  if (state_.requests.size() == 1 && evaluation.gradient.type() == spec_.data_type)
+  if (state_.requests.size() == 1 && evaluation.gradient.type() == spec_.data_type &&
+      spec_.fit.weights.empty())
     return MakeStep({&evaluation, 1}, change);
   // The method sees the answers in order of id, so its step does not depend on their arrival.
   std::vector<Evaluation>& answers = change.state.answers;
   const auto place =
       std::ranges::lower_bound(answers, evaluation.request, {}, &Evaluation::request);
   Evaluation& kept = *answers.insert(place, evaluation);
-  kept.gradient = evaluation.gradient.As(spec_.data_type);
+  kept.gradient = WithoutMissing(spec_.fit, evaluation.gradient.As(spec_.data_type));
   kept.note.clear();
   if (answers.size() < state_.requests.size()) return absl::OkStatus();
   return MakeStep(std::exchange(answers, {}), change);
@@ -303,8 +304,10 @@ void Run::ForgetObjective(const State& before, Change& change) const {
   State& state = change.state;
   method_->OnObjectiveChanged(state);
   const bool was_running = before.progress.running();
+  // Jobs may be under way, and their reports are of the old objective even if the query stays the
+  // same.
   const bool is_withdrawn =
-      was_running && (state.requests != before.requests || !before.answers.empty());
+      was_running && (state.requests != before.requests || spec_.differences.has_value());
   if (is_withdrawn) ++state.progress.steps;
   state.answers.clear();
   state.progress.value.reset();

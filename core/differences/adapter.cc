@@ -138,8 +138,8 @@ class DifferenceAdapter final : public Method {
     const size_t most_probes = differences.center.empty() + Stencil::kMostProbes;
     return (outputs == 0 ? differences.derivatives.empty()
                          : has_size(differences.center, outputs)) &&
-           has_size(differences.derivatives, outputs * n) &&
-           has_size(differences.least_lengths, n) && has_size(differences.last_gradient, n) &&
+           has_size(differences.derivatives, outputs * n) && has_size(differences.own_lengths, n) &&
+           has_size(differences.last_gradient, n) &&
            differences.last_point.size() == differences.last_gradient.size() &&
            std::ranges::all_of(state.requests, is_sound) &&
            (!(differences.probe_share > 0) || state.requests.size() <= most_probes) &&

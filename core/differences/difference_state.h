@@ -38,8 +38,10 @@ struct DifferenceState {
   double magnitude = 0;    // The length of the latest center.
   double response = 0;     // How much the outputs change if a parameter moves by its size.
   double noise_level = 0;  // The outputs' length plus their response, when the noise was measured.
-  Vector
-      least_lengths;  // The shortest difference that shows through the noise, where one was lost.
+  // The length that a parameter has needed, or 0 if the usual one serves. A least one is positive,
+  // and a greatest one negative.
+  Vector own_lengths;
+  double peak_magnitude = 0;  // The most that the center has been where columns were made.
   double relative_error = 0;  // The share by which the latest Jacobian's columns may be wrong.
 
   // The gradient at the method's solution, or the latest one of an element-wise rule.
@@ -49,8 +51,8 @@ struct DifferenceState {
 
   bool operator==(const DifferenceState&) const = default;
   GRADUS_FIELDS(wanted, start, center, probe_share, columns, derivatives, central, knows_noise,
-                noise, magnitude, response, noise_level, least_lengths, relative_error, last_point,
-                last_gradient, curvature)
+                noise, magnitude, response, noise_level, own_lengths, peak_magnitude,
+                relative_error, last_point, last_gradient, curvature)
 };
 
 }  // namespace gradus::core

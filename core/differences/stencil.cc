@@ -32,12 +32,19 @@ constexpr double kShareOfTypical = 0.03;
 constexpr double kMargin = 10;
 constexpr double kMostGrowth = 1e3;
 constexpr uint32_t kMostTries = 6;
+// A model may fail by chance, so a column is given up only after this many failures.
+constexpr uint32_t kMostFailures = 5;
 // No difference is longer than this share of its parameter's size, or of 1.
 constexpr double kLongestShare = 0.05;
 
-// A parameter at zero has no size, and 1 may be far too much. It is if the outputs change by this
-// share.
-constexpr double kTooLargeChange = 0.1;
+// A parameter's size may be far more than the distance over which it acts, as that of a date is, or
+// the 1 that stands in for zero. A move that changes the outputs by the first share of the most
+// that they have been is too long, and is made again to change them by the second.
+constexpr double kTooLargeChange = 1e-3;
+constexpr double kSmallChange = 1e-5;
+constexpr double kTooLargeInNoise = 0.3;
+// For the same reason, a size is at most this many times a scale that the user has given.
+constexpr double kMostScales = 1e3;
 
 // For the difference of a parameter that passes near zero, its size is at least this share of its
 // start. A forward difference of a value cannot tell that it is lost, and so takes the second.
@@ -88,7 +95,10 @@ bool Stencil::has_given_steps() const { return spec_.difference_steps != Differe
 double Stencil::SizeOf(size_t index) const {
   const double magnitude = std::abs(x_[index]);
   const Vector& scales = spec_.scales;
-  if (!scales.empty()) return std::max(magnitude, scales[scales.size() == 1 ? 0 : index]);
+  if (!scales.empty()) {
+    const double scale = scales[scales.size() == 1 ? 0 : index];
+    return std::clamp(magnitude, scale, std::max(kMostScales * scale, magnitude / kMostScales));
+  }
   const double start = std::abs(state_.start[index]);
   if (!fits_ && !state_.central)
     return std::max(magnitude, kLeastShareOfStartForward * (start > 0 ? start : 1));
@@ -139,7 +149,9 @@ bool Stencil::NeedsProbes() const {
                                                           kFallBeforeProbing * state_.noise_level));
 }
 
-void Stencil::PlanProbes() { state_.probe_share = std::max(kFirstProbeShare, 100 * epsilon_); }
+double Stencil::FirstProbeShare() const { return std::max(kFirstProbeShare, 100 * epsilon_); }
+
+void Stencil::PlanProbes() { state_.probe_share = FirstProbeShare(); }
 
 std::vector<Vector> Stencil::ProbePoints() const {
   // Residuals are many samples of the noise at each point, and a value is only one. So it takes
@@ -175,6 +187,11 @@ void Stencil::ReadProbes(std::span<const Sample> samples) {
     changes.push_back(Plus(samples[k].outputs, -1, state_.center));
   }
   const double change = LengthOf(changes.back());
+  if (share == FirstProbeShare() && change > kTooLargeChange * state_.magnitude &&
+      share > kMostGrowth * 100 * epsilon_) {
+    state_.probe_share = share / kMostGrowth;
+    return;
+  }
   double noise = 0;
   const size_t width = std::min<size_t>(places.size(), 4);
   for (size_t first = 0; first + width <= places.size(); ++first) {
@@ -205,9 +222,10 @@ void Stencil::ReadProbes(std::span<const Sample> samples) {
 
 void Stencil::PlanColumns() {
   for (uint32_t i = 0; i < x_.size(); ++i) {
-    const bool remembers = !state_.least_lengths.empty() && !has_given_steps();
+    const double own = state_.own_lengths.empty() || has_given_steps() ? 0 : state_.own_lengths[i];
     const Column column{
-        .index = i, .length = std::max(UsualLength(i), remembers ? state_.least_lengths[i] : 0)};
+        .index = i,
+        .length = own < 0 ? std::min(UsualLength(i), -own) : std::max(UsualLength(i), own)};
     if (!NudgesOf(column).empty()) state_.columns.push_back(column);
   }
   state_.derivatives = {};
@@ -240,12 +258,14 @@ std::vector<Nudge> Stencil::NudgesOf(const Column& column) const {
 // will do.
 std::optional<double> Stencil::CorrectedLength(const Column& column, double change) const {
   const size_t i = column.index;
+  if (has_given_steps() || column.tries >= kMostTries) return std::nullopt;
+  const double peak = state_.peak_magnitude;
+  const double enough = std::max(kSmallChange * peak, kMargin * LeastChange());
+  const double too_large = state_.noise == 0 || HasNoSize(i) ? kTooLargeChange : kTooLargeInNoise;
+  if (peak > 0 && change > std::max(too_large * peak, kMargin * enough))
+    return column.length * std::max(enough / change, 1 / kMostGrowth);
   // Near a minimum, a forward difference of the value is rightly next to nothing.
-  if (has_given_steps() || (!fits_ && !state_.central) || column.tries >= kMostTries)
-    return std::nullopt;
-  if (HasNoSize(i) && state_.magnitude > 0 && change > kTooLargeChange * state_.magnitude &&
-      change > kMostGrowth * kMargin * LeastChange())
-    return column.length / kMostGrowth;
+  if (!fits_ && !state_.central) return std::nullopt;
   const double longest =
       std::min(kLongestShare * std::max(SizeOf(i), 1.0), std::max(Room(i, 1), Room(i, -1)));
   if (change >= LeastChange() || 2 * column.length > longest) return std::nullopt;
@@ -283,8 +303,9 @@ std::optional<uint32_t> Stencil::ReadColumns(std::span<const Sample> samples) {
   const auto copy_or_zeros = [](const Vector& vector, size_t size) {
     return vector.empty() ? Vector::Filled(DataType::kFloat64, size, 0) : Scaled(1, vector);
   };
+  state_.peak_magnitude = std::max(state_.peak_magnitude, state_.magnitude);
   Vector matrix = copy_or_zeros(state_.derivatives, state_.center.size() * x_.size());
-  Vector least_lengths = copy_or_zeros(state_.least_lengths, x_.size());
+  Vector own_lengths = copy_or_zeros(state_.own_lengths, x_.size());
   for (const Column& column : std::exchange(state_.columns, {})) {
     const auto is_other = [&](const Sample& at) {
       return at.request.nudge.value_or(Nudge()).index != column.index;
@@ -296,9 +317,12 @@ std::optional<uint32_t> Stencil::ReadColumns(std::span<const Sample> samples) {
       if (column.tries > 0 && column.side == 0) continue;  // The earlier length's column stands.
       const bool was_above = failed->request.nudge.value_or(Nudge()).to > x_[column.index];
       // A central difference has tried the other side too, and need not try the same point again.
-      const Column other{column.index, column.length / (state_.central ? 3 : 1), was_above ? -1 : 1,
-                         kMostTries};
-      if (column.side != 0 || NudgesOf(other).empty()) return column.index;
+      Column other{column.index, column.length / (state_.central || column.side != 0 ? 3 : 1),
+                   was_above ? -1 : 1, std::max(column.tries + 1, kMostTries)};
+      if (NudgesOf(other).empty())
+        other = {other.index, column.length / 3, -other.side, other.tries};
+      if (other.tries >= kMostTries + kMostFailures - 1 || NudgesOf(other).empty())
+        return column.index;
       state_.columns.push_back(other);
       continue;
     }
@@ -310,12 +334,15 @@ std::optional<uint32_t> Stencil::ReadColumns(std::span<const Sample> samples) {
       const Column again{column.index, *length, 0, column.tries + 1};
       if (!NudgesOf(again).empty()) state_.columns.push_back(again);
     }
-    const bool has_grown = column.length > UsualLength(column.index) && change > 0;
-    least_lengths.mutable_values<double>()[column.index] =
-        has_grown ? std::min(LengthToClearNoise(column, change), column.length) : 0;
+    double& own_length = own_lengths.mutable_values<double>()[column.index];
+    const double usual = UsualLength(column.index);
+    if (column.side != 0) continue;
+    own_length = column.length < usual && !HasNoSize(column.index) ? -column.length : 0;
+    if (column.length > usual && change > 0)
+      own_length = std::min(LengthToClearNoise(column, change), column.length);
   }
   state_.derivatives = matrix;
-  state_.least_lengths = MaxAbs(least_lengths) > 0 ? least_lengths : Vector();
+  state_.own_lengths = MaxAbs(own_lengths) > 0 ? own_lengths : Vector();
   return std::nullopt;
 }
 
@@ -337,7 +364,10 @@ double Stencil::WeighGradient() {
   // Over a shorter move, the change in the gradient is its error.
   if (move > kMargin * share && change / move < kInfinity) state_.curvature = change / move;
   const double error = share * state_.curvature / 2 + 2 * Noise() / share;
-  if (slope + state_.curvature > 0 && slope < kInfinity) state_.response = slope + state_.curvature;
+  // Over a size that is too large, the curvature promises far more than the value ever changes.
+  const double response =
+      slope + std::min(state_.curvature, state_.peak_magnitude / kTooLargeChange);
+  if (response > 0 && response < kInfinity) state_.response = response;
   return slope > 0 ? error / slope : kInfinity;
 }
 

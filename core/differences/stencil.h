@@ -57,6 +57,7 @@ class Stencil {
   bool HasNoSize(size_t index) const;
   double Room(size_t index, double side) const;
   double Noise() const;
+  double FirstProbeShare() const;
   double Share() const;
   double UsualLength(size_t index) const;
   double LengthOf(const Vector& outputs) const;

@@ -51,6 +51,10 @@ constexpr double kPromiseWhenNear = 1e-6;
 constexpr double kPromiseWhenFailing = 1e-10;
 constexpr double kPromiseOfNothing = 1e-14;
 
+// A step is taken back if it has moved a parameter by the first multiple of itself, and left the
+// second share of its column.
+constexpr double kLeap = 3;
+constexpr double kCollapse = 1e-3;
 // A parameter has run away if it has grown to this many times its start, or 1.
 constexpr double kRunaway = 1e4;
 
@@ -78,7 +82,10 @@ absl::StatusOr<Obstacle> FitStep::Tell(const Evaluation& evaluation) {
   if (fit_.trial)
     return Obstacle{TellTrial(is_defined ? std::optional(found) : std::nullopt, *fit_.trial)};
   if (!is_defined) {
-    if (!fit_.jacobian.empty() && !is_fresh()) return Obstacle{StepBack()};
+    if (!fit_.jacobian.empty() && !is_fresh()) {
+      const VectorXd step = ToEigen(fit_.iterate.point) - ToEigen(fit_.anchor.point);
+      return Obstacle{StepBack(Model().LengthOf(step) / (kRadiusFactor * kRadiusFactor))};
+    }
     return Error(kNotFinite, "the {} not finite, and there is nowhere to step back to",
                  is_jacobian ? "Jacobian is" : "sum of squared residuals is");
   }
@@ -135,7 +142,28 @@ bool FitStep::is_blurred() const { return is_rough() && fit_.last_size > kLonges
 
 // ---- Jacobians.
 
+// A parameter that matters little is free to go far, and may go where it no longer matters at all,
+// as a rate does whose amplitude is still small. This gives such ones a larger metric, if there are
+// any.
+bool FitStep::RestrainCollapsed(const Vector& jacobian) {
+  if (fit_.jacobian.empty() || is_fresh()) return false;
+  const LinearModel model = Model();
+  const Eigen::Map<const RowMajorMatrix> next(jacobian.values<double>().data(),
+                                              model.jacobian().rows(), model.jacobian().cols());
+  VectorXd metric = ToEigen(fit_.metric);
+  for (Eigen::Index i = 0; i < metric.size(); ++i) {
+    const double from = fit_.anchor.point[i];
+    const double move = std::abs(fit_.iterate.point[i] - from);
+    if (move > kLeap * std::abs(from) && move * metric[i] > 0 &&
+        std::abs(fit_.iterate.point[i]) > std::abs(from) &&
+        next.col(i).stableNorm() < kCollapse * model.jacobian().col(i).stableNorm())
+      metric[i] = std::min(kImpatientFactor * std::max(metric[i], fit_.radius / move), 1e300);
+  }
+  return std::exchange(fit_.metric, FromEigen(metric)) != FromEigen(metric);
+}
+
 FitStep::Stall FitStep::TellJacobian(const Vector& jacobian) {
+  if (RestrainCollapsed(jacobian)) return StepBack(fit_.radius / kRadiusFactor);
   fit_.jacobian = jacobian;
   fit_.anchor = fit_.iterate;
   const VectorXd x = ToEigen(fit_.iterate.point);
@@ -159,11 +187,10 @@ FitStep::Stall FitStep::TellJacobian(const Vector& jacobian) {
   return Plan();
 }
 
-// The Jacobian cannot be had at the iterate, so the fit returns to where it had one.
-FitStep::Stall FitStep::StepBack() {
-  const VectorXd step = ToEigen(fit_.iterate.point) - ToEigen(fit_.anchor.point);
+// The iterate has no Jacobian, or none that is of use, so the fit returns to where it had one.
+FitStep::Stall FitStep::StepBack(double radius) {
   MoveTo(fit_.anchor);
-  fit_.radius = Model().LengthOf(step) / (kRadiusFactor * kRadiusFactor);
+  fit_.radius = radius;
   fit_.last_size = 0;
   ForgetValueTrend(state_);
   return Plan();

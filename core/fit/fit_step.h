@@ -33,7 +33,8 @@ class FitStep {
   using Stall = std::string;
 
   Stall TellJacobian(const Vector& jacobian);
-  Stall StepBack();
+  bool RestrainCollapsed(const Vector& jacobian);
+  Stall StepBack(double radius);
   Stall TellTrial(const std::optional<FitPoint>& answer, FitTrial trial);
   bool AskCorrection(const LinearModel& model, const FitPoint& found, double gain, FitTrial trial);
   Stall Accept(const FitPoint& found, const FitTrial& trial, double gain);

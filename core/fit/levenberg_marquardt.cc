@@ -134,13 +134,28 @@ absl::Status CheckFitAnswer(const Spec& spec, const State& state, Want want,
   if (size == 0) return Error(kWrongLength, "residuals are missing; this query wants them");
   if (m > 0 && size != m) {
     return Error(kWrongLength, "there are {} residuals, but the session has {} {}", size, m,
-                 spec.fit.weights.empty() ? "from earlier reports" : "weights");
+                 spec.fit.weights.empty()
+                     ? "from its first report; if that was wrong, rewind to step 0"
+                     : "weights");
   }
   if (size <= kMaxDimension / n) return absl::OkStatus();
   return Error(kOverLimit,
                "the Jacobian of {} residuals and {} parameters cannot fit in memory; the limit is "
                "{} entries",
                size, n, kMaxDimension);
+}
+
+Vector WithoutMissing(const Fit& fit, const Vector& answer) {
+  if (fit.weights.empty() || answer.size() < fit.weights.size() || !answer.FirstNonFinite())
+    return answer;
+  Vector filled = Vector::Copy(answer.values<double>());
+  const size_t last_row = fit.weights.size() - 1;
+  const size_t width = answer.size() / fit.weights.size();
+  for (size_t i = 0; i < filled.size(); ++i) {
+    if (fit.weights[std::min(i / width, last_row)] == 0 && !std::isfinite(filled[i]))
+      filled.mutable_values<double>()[i] = 0;
+  }
+  return filled;
 }
 
 absl::Status CheckWeights(const Spec& spec, size_t residuals) {

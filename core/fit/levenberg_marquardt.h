@@ -13,6 +13,9 @@ MethodInfo LevenbergMarquardtMethod();
 absl::Status CheckFitAnswer(const Spec& spec, const State& state, Want want,
                             const Evaluation& evaluation);
 
+// Gives residuals or a Jacobian with zeros for what is not finite in the rows that have no weight.
+Vector WithoutMissing(const Fit& fit, const Vector& answer);
+
 // Refuses weights that are not one for each residual, if the number of those is known.
 absl::Status CheckWeights(const Spec& spec, size_t residuals);
 

@@ -52,9 +52,16 @@ double Cost::operator()(const Eigen::VectorXd& residuals) const {
   return scale_ * scale_ * z.unaryExpr(loss_.rho).sum() / 2;
 }
 
+Eigen::VectorXd Cost::Slopes(const Eigen::VectorXd& residuals) const {
+  return (Weighted(residuals) / scale_).cwiseAbs2().unaryExpr(loss_.slope);
+}
+
 Eigen::VectorXd Cost::Reweights(const Eigen::VectorXd& residuals) const {
-  const Eigen::ArrayXd z = (Weighted(residuals) / scale_).array().square();
-  return Weighted(z.unaryExpr([&](double entry) { return std::sqrt(loss_.slope(entry)); }));
+  return Weighted(Slopes(residuals).cwiseSqrt());
+}
+
+Eigen::VectorXd Cost::Influences(const Eigen::VectorXd& residuals) const {
+  return Slopes(residuals).cwiseProduct(Weighted(residuals));
 }
 
 }  // namespace gradus::core

@@ -25,6 +25,8 @@ class Cost {
   // wᵢ √ρ′. With these for weights, a sum of squares has the cost's gradient at `residuals`, and
   // lies above the cost everywhere else.
   Eigen::VectorXd Reweights(const Eigen::VectorXd& residuals) const;
+  // ρ′ wᵢ rᵢ, which is how hard each residual pulls.
+  Eigen::VectorXd Influences(const Eigen::VectorXd& residuals) const;
   bool is_linear() const;
 
   struct Loss {
@@ -34,6 +36,8 @@ class Cost {
   };
 
  private:
+  Eigen::VectorXd Slopes(const Eigen::VectorXd& residuals) const;
+
   const Fit& fit_;
   const Loss& loss_;
   const double scale_;

@@ -60,7 +60,7 @@ std::optional<Uncertainty> UncertaintyOf(const Spec& spec, const Box& box, const
 
   const Index freedom = (weights.array() > 0).count() - rank;
   const double variance =
-      freedom > 0 ? weights.cwiseProduct(residuals).squaredNorm() / static_cast<double>(freedom)
+      freedom > 0 ? model.cost().Influences(residuals).squaredNorm() / static_cast<double>(freedom)
                   : kInfinity;
   RowMajorMatrix covariance = (unscaled.array() == 0).select(0, variance * unscaled);
   for (const size_t i : found.undetermined)

@@ -1,6 +1,6 @@
 // How well the data determine the parameters of a fit.
 //
-//   covariance = s² (JᵀW²J)⁻¹,   s² = ‖Wr‖² / (m − rank)
+//   covariance = s² (JᵀW²J)⁻¹,   s² = Σ (ρ′ wᵢ rᵢ)² / (m − rank)
 //
 // W holds the weights, with those of a robust loss, and m counts the residuals that have any.
 

@@ -1,6 +1,9 @@
 // Coroutines, so that code which waits for a client, a disk or a round reads from top to bottom and
 // yet holds no thread while it waits.
 
+// Keep `?:` out of any statement that has `co_await` in it: GCC 12 destroys the temporaries of the
+// branch that was not taken.
+
 #pragma once
 
 #include <atomic>

@@ -147,7 +147,7 @@ class Session {
                                                std::stop_token stop);
   // Makes the step of a round that is complete. If that is refused, `culprit` leaves the round.
   async::Task<absl::Status> CloseRound(std::optional<uint32_t> culprit);
-  async::Task<absl::Status> CommitLease(Lease lease);
+  async::Task<absl::Status> CommitLease(const Lease& lease);
   async::Task<absl::StatusOr<Reported>> CommitReports(std::span<const JobReport> reports);
   async::Task<absl::Status> CommitAndNotify(Draft& draft);
   void OnChanged();

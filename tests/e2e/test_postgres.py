@@ -186,7 +186,10 @@ def test_export_moves_a_session_between_stores(server, replicas, name, tmp_path)
     server.cli("tell", name, "--step", 1, stdin="5 2")
     server.cli("export", name, tmp_path / "moved")
     replicas[0].cli("import", name, tmp_path / "moved")
-    assert replicas[1].json("ask", name) == server.json("ask", name)
+    moved, original = replicas[1].json("ask", name), server.json("ask", name)
+    assert moved.pop("uid") != original.pop("uid")
+    assert moved == original
+    assert replicas[1].json("evaluations", name) == server.json("evaluations", name)
 
 
 def refusal(url):

@@ -42,6 +42,13 @@ absl::StatusOr<std::string> MakeFolder(const CrewOptions& options, const v1::Job
   std::error_code error;
   const fs::path parent =
       options.folder.empty() ? fs::temp_directory_path(error) : fs::absolute(options.folder, error);
+  if (!options.template_folder.empty() &&
+      *fs::relative(parent, options.template_folder, error).append(".").begin() != "..") {
+    return core::Error(
+        kCommandFailed,
+        "{} is inside the template, which would copy itself; choose another --folder",
+        core::Quote(parent.string()));
+  }
   fs::create_directories(parent, error);
   std::string folder = parent / fmt::format("{}-{}-XXXXXX", job.step(), job.number());
   if (mkdtemp(folder.data()) == nullptr) error.assign(errno, std::generic_category());
@@ -97,8 +104,10 @@ class Crew {
     while (!changed_.wait_for(lock, lease / 3, [&] { return is_ending_ && !IsAnyoneBusy(); })) {
       const std::vector<Hand> hands = hands_;
       lock.unlock();
-      for (const Hand& hand : hands) {
-        if (hand.is_busy) Renew(context_.client, hand.lease_id, lease);
+      for (size_t i = 0; i < hands.size(); ++i) {
+        if (hands[i].is_busy &&
+            ReasonOf(Renew(context_.client, hands[i], lease)) == "OTHER_SESSION")
+          Abandon(hands_[i], hands[i].lease_id);
       }
       lock.lock();
     }
@@ -130,8 +139,10 @@ class Crew {
  private:
   // What one worker is doing.
   struct Hand {
+    std::string uid;
     std::string lease_id;
-    bool is_busy = false;  // It is running a command, or reporting.
+    bool is_abandoned = false;  // Its job is from before a rewind.
+    bool is_busy = false;       // It is running a command, or reporting.
     pid_t process = 0;
   };
 
@@ -146,7 +157,7 @@ class Crew {
       const std::lock_guard lock(mutex_);
       if (is_ending_) return false;
       claim.set_session_uid(uid_);
-      hand.lease_id = claim.lease_id();
+      hand = {.uid = uid_, .lease_id = claim.lease_id()};
     }
     GRADUS_ASSIGN_OR_RETURN(const v1::ClaimJobsResponse claimed, context_.client.ClaimJobs(claim));
     std::unique_lock lock(mutex_);
@@ -157,7 +168,8 @@ class Crew {
 
     const v1::Job& job = claimed.jobs(0);
     const absl::Status status = RunAndReport(hand, job, claimed.session_uid());
-    if (!status.ok()) Renew(context_.client, claim.lease_id(), Seconds(0));
+    if (!status.ok())
+      Renew(context_.client, {claim.session_uid(), claim.lease_id()}, Seconds(0)).IgnoreError();
     lock.lock();
     hand.is_busy = false;
     changed_.notify_all();
@@ -172,12 +184,13 @@ class Crew {
 
   absl::Status RunAndReport(Hand& hand, const v1::Job& job, const std::string& uid) {
     bool was_cut_short = false;
-    JobPlace place{.number = job.number(), .errors_fail = options_.errors_fail};
+    JobPlace place{
+        .number = job.number(), .leads_group = true, .errors_fail = options_.errors_fail};
     place.on_process = [&](pid_t process) {
       const std::lock_guard lock(mutex_);
       hand.process = process;
-      was_cut_short = ending_signal != 0 || has_signalled_;
-      if (was_cut_short && process != 0) kill(process, SIGTERM);
+      was_cut_short = ending_signal != 0 || has_signalled_ || hand.is_abandoned;
+      if (was_cut_short && process != 0) kill(-process, SIGTERM);
     };
     if (!options_.folder.empty() || !options_.template_folder.empty()) {
       GRADUS_ASSIGN_OR_RETURN(place.folder, MakeFolder(options_, job));
@@ -202,7 +215,8 @@ class Crew {
       status = context_.client.ReportJobs(request).status();
     }
     std::error_code ignored;
-    if (!place.folder.empty() && !options_.keeps_folders)
+    // The folder of a report that was refused shows why.
+    if (!place.folder.empty() && !options_.keeps_folders && !absl::IsInvalidArgument(status))
       std::filesystem::remove_all(place.folder, ignored);
     return status;
   }
@@ -217,12 +231,21 @@ class Crew {
   }
 
   // A lease that cannot be changed lapses, which costs at most a run.
-  void Renew(const Client& client, const std::string& lease_id, Seconds length) const {
+  absl::Status Renew(const Client& client, const Hand& hand, Seconds length) const {
     v1::RenewLeaseRequest request;
     request.set_session_id(session_.id());
-    request.set_lease_id(lease_id);
+    request.set_session_uid(hand.uid);
+    request.set_lease_id(hand.lease_id);
     *request.mutable_lease() = ToDuration(length);
-    client.RenewLease(request).IgnoreError();
+    return client.RenewLease(request).status();
+  }
+
+  void Abandon(Hand& hand, const std::string& lease_id) {
+    const std::lock_guard lock(mutex_);
+    if (hand.lease_id != lease_id) return;
+    // A command that has ignored the first signal is killed at the next renewal.
+    const bool is_second = std::exchange(hand.is_abandoned, true);
+    if (hand.process != 0) kill(-hand.process, is_second ? SIGKILL : SIGTERM);
   }
 
   void GiveBack(const std::vector<Hand>& hands) const {
@@ -230,7 +253,7 @@ class Crew {
     impatient.connect_timeout = impatient.retry_timeout = kGrace / hands.size();
     const Client client(impatient);
     for (const Hand& hand : hands) {
-      if (!hand.lease_id.empty()) Renew(client, hand.lease_id, Seconds(0));
+      if (!hand.lease_id.empty()) Renew(client, hand, Seconds(0)).IgnoreError();
     }
   }
 
@@ -239,7 +262,7 @@ class Crew {
   void SignalCommands(int signal) {
     has_signalled_ = true;
     for (const Hand& hand : hands_) {
-      if (hand.process != 0) kill(hand.process, signal);
+      if (hand.process != 0) kill(-hand.process, signal);
     }
   }
 
@@ -281,14 +304,20 @@ void CrewOptions::Declare(CLI::App& command) {
 absl::StatusOr<v1::Progress> WorkUntilStopped(const Context& context, const std::string& id,
                                               const CrewOptions& options) {
   GRADUS_ASSIGN_OR_RETURN(const v1::Session session, context.client.Get(id));
-  for (const int signal : {SIGTERM, SIGINT})
-    std::signal(signal, [](int number) { ending_signal = number; });
+  // The commands have process groups of their own, so a terminal's signals must be passed on.
+  constexpr std::array kSignals{SIGTERM, SIGINT, SIGHUP};
+  for (const int signal : kSignals) {
+    if (std::signal(signal, [](int number) { ending_signal = number; }) == SIG_IGN)
+      std::signal(signal, SIG_IGN);
+  }
   const auto crew = std::make_shared<Crew>(context, session, options);
   for (int index = 0; index < options.jobs; ++index)
     std::thread(&Crew::WorkAs, crew, index).detach();
   std::thread(&Crew::RenewLeases, crew).detach();
   absl::StatusOr<v1::Progress> outcome = crew->Supervise();
-  for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_DFL);
+  for (const int signal : kSignals) {
+    if (std::signal(signal, SIG_DFL) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
   if (ending_signal != 0) std::raise(ending_signal);
   return outcome;
 }

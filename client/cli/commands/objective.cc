@@ -42,7 +42,11 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
   const int out = memfd_create("evaluation", MFD_CLOEXEC);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (job.leads_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   const absl::Cleanup release = [&] {
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     close(in);
     close(out);
@@ -66,7 +70,7 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
   environment.push_back(nullptr);
 
   pid_t child = 0;
-  if (const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(),
+  if (const int error = posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(),
                                      environment.data())) {
     return core::Error(kCommandFailed, "cannot start {}: {}", core::Quote(command[0]),
                        std::generic_category().message(error));

@@ -96,8 +96,8 @@ async::Task<absl::StatusOr<session::ShownPoint>> ReadVector(const Call& call,
   // The id may have been used again during the wait.
   if (rows)
     GRADUS_CO_RETURN_IF_ERROR(core::CheckRows(*rows, "rows", run.spec().row_size, run.dimension()));
-  co_await call.ComputeIfLarge(request.kind() >= v1::POINT_KIND_COVARIANCE ? run.peak_bytes()
-                                                                           : bytes);
+  const size_t work = request.kind() >= v1::POINT_KIND_COVARIANCE ? run.peak_bytes() : bytes;
+  co_await call.ComputeIfLarge(work);
   const core::Vector point = PointOf(run, request.kind());
   if (request.kind() > v1::POINT_KIND_NEXT) co_return session::ShownPoint{point};
   co_return state->Show(point, rows, /*is_query=*/request.kind() == v1::POINT_KIND_NEXT);

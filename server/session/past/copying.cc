@@ -75,7 +75,8 @@ async::Task<absl::Status> PastWriter::Add(store::NamedRecord record) {
   }
   batch_bytes_ += std::max(record.record.size(), kLeastRecordBytes);
   batch_.push_back(std::move(record));
-  co_return batch_bytes_ < kBatchBytes ? absl::OkStatus() : co_await Flush();
+  if (batch_bytes_ < kBatchBytes) co_return absl::OkStatus();
+  co_return co_await Flush();
 }
 
 async::Task<absl::Status> PastWriter::Flush() {

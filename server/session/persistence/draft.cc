@@ -49,7 +49,6 @@ void Draft::Add(Pending&& pending) {
   const auto* update = std::get_if<PendingUpdate>(&pending);
   time_ = cache_->last_used();
   expires_ = ExpiryAfter(update != nullptr ? update->policy : state.policy(), time_);
-  state.Reserve(pending);
   log_ = log;
   if (state.policy().ephemeral) {
     KeepInMemory(pending);
@@ -57,6 +56,8 @@ void Draft::Add(Pending&& pending) {
     revisions_.push_back(log_.Append(cache_->name_, state, pending, time_, expires_));
     past_ = state.PastAfter(pending, revisions_.back().record.size());
   }
+  // This comes last, since a snapshot in memory may just have taken a share in the state's tables.
+  state.Reserve(pending);
   pending_ = std::move(pending);
 }
 

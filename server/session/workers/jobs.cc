@@ -26,9 +26,9 @@ Lease LeaseOn(const core::Requests& jobs, const std::string& id, Timestamp expir
 
 }  // namespace
 
-async::Task<absl::Status> Session::CommitLease(Lease lease) {
+async::Task<absl::Status> Session::CommitLease(const Lease& lease) {
   Draft draft(cache_);
-  draft.Add(cache_.state().PrepareLease(std::move(lease)));
+  draft.Add(cache_.state().PrepareLease(lease));
   co_return co_await CommitAndNotify(draft);
 }
 
@@ -53,8 +53,8 @@ async::Task<absl::StatusOr<Jobs>> Session::ClaimJobs(std::string uid, Claim clai
     if (claim.ignores_leases || (jobs.requests.empty() && !claim.waits)) co_return jobs;
 
     if (!jobs.requests.empty()) {
-      const absl::Status status =
-          co_await CommitLease(LeaseOn(jobs.requests, claim.lease_id, now + claim.lease.count()));
+      const Lease lease = LeaseOn(jobs.requests, claim.lease_id, now + claim.lease.count());
+      const absl::Status status = co_await CommitLease(lease);
       if (status.ok()) co_return jobs;
       if (!core::HasReason(status, store::kHeadMoved)) co_return status;
       continue;
@@ -78,8 +78,9 @@ async::Task<absl::StatusOr<bool>> Session::RenewLease(std::string_view uid, cons
     const SessionState& state = cache_.state();
     const core::Requests held = state.leases().HeldBy(id, state.run().Ask().requests);
     if (held.empty()) co_return false;
-    const absl::Status status = co_await CommitLease(
-        LeaseOn(length.count() > 0 ? held : core::Requests(), id, Now() + length.count()));
+    Lease lease = LeaseOn(held, id, Now() + length.count());
+    if (length.count() == 0) lease.jobs.clear();
+    const absl::Status status = co_await CommitLease(lease);
     if (status.ok()) co_return true;
     if (!core::HasReason(status, store::kHeadMoved) || race == kMostJobRaces) co_return status;
   }

@@ -165,14 +165,16 @@ absl::Status Postgres::TryReading(absl::FunctionRef<absl::Status()> read) {
 }
 
 absl::Status Postgres::RollBack() {
-  return PQtransactionStatus(connection_) == PQTRANS_IDLE ? absl::OkStatus() : RunScript("ROLLBACK");
+  return PQtransactionStatus(connection_) == PQTRANS_IDLE ? absl::OkStatus()
+                                                          : RunScript("ROLLBACK");
 }
 
 // Waits for all that is in the pipeline, and shows the rows of the last statement to `visit`.
 absl::Status Postgres::Finish(Visitor visit) {
   const auto ignore = [](const Row& /*row*/) {};
   absl::Status status = PQpipelineSync(connection_) != 0 ? absl::OkStatus() : Failure();
-  for (; unanswered_ > 0; --unanswered_) status.Update(Await(unanswered_ == 1 ? visit : Visitor(ignore)));
+  for (; unanswered_ > 0; --unanswered_)
+    status.Update(Await(unanswered_ == 1 ? visit : Visitor(ignore)));
   status.Update(Await(ignore));  // This is the answer to the sync.
   if (PQexitPipelineMode(connection_) == 0) status.Update(Failure());
   return status;
@@ -197,7 +199,8 @@ absl::Status Postgres::Await(Visitor visit) {
 }
 
 bool Postgres::reusable() const {
-  return !read_only_ && PQpipelineStatus(connection_) == PQ_PIPELINE_OFF && PQtransactionStatus(connection_) == PQTRANS_IDLE;
+  return !read_only_ && PQpipelineStatus(connection_) == PQ_PIPELINE_OFF &&
+         PQtransactionStatus(connection_) == PQTRANS_IDLE;
 }
 
 absl::Status Postgres::Failure(const pg_result* result) {

@@ -98,6 +98,14 @@ def test_lapsed_lease_is_handed_out_again_and_the_first_report_stands(client):
     assert session.claim(wait=False).number == others[0].number
 
 
+def test_job_from_before_the_objective_changed_does_not_count(client):
+    session = fit(client)
+    old = session.claim()
+    session.update(objective_changed=True)
+    old.report(residuals=np.zeros(20))
+    assert finish(session)[0] == finish(fit(client))[0]
+
+
 def test_lease_survives_a_restart(own_server):
     session = fit(gradus.Client(own_server.address))
     assert claim_all(session)
@@ -213,6 +221,43 @@ def test_worker_follows_a_rewind_and_ends_with_the_session(server, client, name,
     assert worker.wait(120) == 0
     session.refresh()
     assert session.progress.state == "converged"
+
+
+@pytest.mark.parametrize("event", ["SIGTERM", "rewind"])
+def test_children_of_a_command_end_with_its_job(server, client, name, tmp_path, event):
+    session, ticks = fit(client, session_id=name), tmp_path / "ticks"
+    script = f"mkdir {tmp_path}/once && (for i in $(seq 600); do echo >> {ticks}; sleep 0.1; done) ; true"
+    command = [
+        CLI,
+        "--server",
+        server.address,
+        "work",
+        name,
+        "--lease",
+        "0.6",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
+    with subprocess.Popen(command, env=clean_environment()) as worker:
+        wait_until(ticks.exists)
+        worker.terminate() if event == "SIGTERM" else session.rewind(0)
+        worker.wait(30)  # After a rewind, the next command prints nothing, and so ends the worker.
+    time.sleep(0.3)
+    before = ticks.read_text()
+    time.sleep(0.5)
+    assert ticks.read_text() == before
+
+
+def test_template_is_copied_but_never_into_itself(server, client, name, tmp_path):
+    fit(client, session_id=name)
+    (tmp_path / "template").mkdir()
+    (tmp_path / "template/model.py").write_text(MODEL)
+    command = "--template", tmp_path / "template", "--", sys.executable, "-S", "model.py"
+    inside = server.cli("work", name, "--folder", tmp_path / "template/runs", *command, expect=10)
+    assert "inside the template" in inside.stderr
+    assert "converged" in server.cli("work", name, "--folder", tmp_path / "runs", *command).stderr
 
 
 def test_command_that_fails_stops_its_worker_unless_that_is_a_failed_job(server, client, name):

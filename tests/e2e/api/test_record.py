@@ -106,6 +106,20 @@ def test_rewind_brings_back_the_settings_and_the_state_of_a_rule(client):
     assert [(e.step, e.accepted) for e in session.evaluations(8)] == [(9, True), (10, True)]
 
 
+@pytest.mark.parametrize("ephemeral", [False, True])
+def test_sparse_steps_leave_the_past_as_it_was(client, ephemeral):
+    table = client.create(np.zeros(8), "adam", row_size=2, keep_bytes=10**6, ephemeral=ephemeral)
+    for row in (0, 3, 0):
+        table.tell(np.ones((1, 2)), rows=[row])
+    assert [(e.rows, e.point.any()) for e in table.evaluations()] == [
+        ([0], False),
+        ([3], False),
+        ([0], True),
+    ]
+    table.rewind(0)
+    assert not table.solution().any()
+
+
 def test_rule_keeps_nothing_by_default(client):
     session = client.create(START, "adam")
     drive(session, 3)

@@ -241,7 +241,7 @@ def test_batch_of_millions_of_empty_steps_is_refused_before_it_is_parsed(serve):
 
 def test_lowering_the_memory_of_lbfgs_drops_its_older_pairs(client):
     curvatures = np.linspace(1, 1000, 1000)
-    session = client.create(np.ones(1000), "lbfgs", memory=50, gradient_tolerance=0)
+    session = client.create(np.ones(1000), "lbfgs", memory=50, gradient_tolerance=0, keep_bytes=0)
     for _ in range(40):
         x = session.ask()
         session.tell(curvatures * x, curvatures @ x**2 / 2)

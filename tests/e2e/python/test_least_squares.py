@@ -186,13 +186,70 @@ def test_killed_run_repeats_no_evaluation(client, name, solve, fun):
     assert broken.points == whole.points
 
 
+@pytest.mark.parametrize(
+    ("centre", "width"), [(2459000.5, 0.05), (2459000.5, 1), (1.7e9, 60), (1.7e9, 600)]
+)
+@pytest.mark.parametrize("has_scales", [False, True])
+def test_peak_at_a_date_is_found(client, centre, width, has_scales):
+    u = np.linspace(-3, 3, 40)
+    observed = np.exp(-(u**2)) + 0.01 * np.sin(9 * u)
+
+    def peak(x, times):
+        return x[0] * np.exp(-(((times - x[1]) / x[2]) ** 2)) - observed
+
+    peer = scipy.optimize.least_squares(peak, [0.5, -0.6, 0.7], args=(u,), **TIGHT)
+    start, scales = (
+        [0.5, centre - 0.6 * width, 0.7 * width],
+        [1, width, width] if has_scales else None,
+    )
+    fit = gradus.least_squares(
+        peak, start, args=(centre + u * width,), scales=scales, client=client
+    )
+    assert (fit.success, fit.cost) == (True, pytest.approx(peer.cost, rel=1e-4)), fit.message
+    found = gradus.minimize(
+        lambda x: -np.exp(-(((x[0] - centre) / width) ** 2)),
+        start[1:2],
+        scales=width if has_scales else None,
+        client=client,
+    )
+    assert (found.success, found.fun) == (True, pytest.approx(-1, abs=1e-6)), found.message
+
+
+@pytest.mark.parametrize("start", [1e-2, 1e-3, 1e-4, 1e-6])
+def test_rate_whose_amplitude_starts_small_does_not_run_off(client, start):
+    fit = gradus.least_squares(residuals, [start] * 3, client=client)
+    assert (fit.success, fit.x) == (True, pytest.approx(BEST, rel=1e-5)), fit.message
+
+
+def test_missing_observation_with_no_weight_is_left_out(client):
+    is_there = np.arange(40) != 7
+    observed = np.where(is_there, OBSERVED, np.nan)
+    x, covariance = scipy.optimize.curve_fit(curve, T[is_there], OBSERVED[is_there], START, **TIGHT)
+    fit = gradus.least_squares(residuals, START, args=(observed,), weights=is_there, client=client)
+    assert (fit.x, fit.covariance) == (
+        pytest.approx(x, rel=1e-6),
+        pytest.approx(covariance, rel=1e-3),
+    )
+
+
+def test_model_that_fails_at_random_is_still_fitted(client):
+    random = np.random.default_rng(0)
+    for _ in range(6):
+        fit = gradus.least_squares(
+            lambda x: residuals(x) * (1 if list(x) == START or random.random() > 0.25 else np.nan),
+            START,
+            client=client,
+        )
+        assert (fit.success, fit.x) == (True, pytest.approx(BEST, rel=1e-4)), fit.message
+
+
 def test_rerun_with_other_data_is_noticed(client, name):
     gradus.least_squares(residuals, START, args=(OBSERVED,), session_id=name, client=client)
     with pytest.warns(RuntimeWarning, match="another objective"):
         fit = gradus.least_squares(
             residuals, START, args=(OBSERVED + 1,), session_id=name, client=client
         )
-    assert fit.x == pytest.approx(BEST + [0, 0, 1], rel=1e-6)
+    assert fit.x == pytest.approx(np.add(BEST, [0, 0, 1]), rel=1e-6)
 
 
 @pytest.mark.parametrize(

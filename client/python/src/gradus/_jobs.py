@@ -54,7 +54,7 @@ class Job:
         A NaN or an infinity counts as a failure.
         """
         if value is not None and self.want in ("residuals", "jacobian") and np.ndim(value) > 0:
-            return self.report(note=note, gradient=gradient, **{self.want: value})
+            return send([self.answer(None, note, **{str(self.want): value})])
         vectors = {"gradient": gradient, "residuals": residuals, "jacobian": jacobian}
         return send([self.answer(value, note, **vectors)])
 

@@ -75,6 +75,7 @@ class _Model:
     jac: Call | None
     pool: _jobs.Pool
     is_named: bool  # A rerun can resume it, so each report must be durable at once.
+    has_weights: bool  # A residual with no weight may be missing.
     runs: int = 0
     jacobians: int = 0
 
@@ -93,7 +94,9 @@ class _Model:
         for job, result in self.pool.run(self.fun, jobs):
             self.runs += 1
             residuals = as_real(result, "residuals")
-            if (job.step, job.number) == (1, 0) and not np.isfinite(residuals).all():
+            if (job.step, job.number) == (1, 0) and not (
+                np.isfinite(residuals).all() or self.has_weights
+            ):
                 raise InvalidArgument("Residuals are not finite in the initial point.")
             is_failure = residuals.size == 1 and np.isnan(residuals).all()
             answer = job.answer(None, residuals=None if is_failure else residuals)
@@ -112,7 +115,9 @@ class _Model:
         now = self.residuals_at(x)
         if now.shape != seen.shape:
             return False
-        error = np.linalg.norm(now - seen)
+        error = np.linalg.norm(
+            (np.nan_to_num(now) if self.has_weights else now) - np.nan_to_num(seen)
+        )
         if error <= _run.SAME[x.dtype] * np.linalg.norm(seen):
             return True
         return bool(error <= _run.NOISE_MARGIN * np.linalg.norm(self.residuals_at(x) - now))
@@ -178,7 +183,7 @@ def _result(model: _Model, status: int, message: str, earlier_runs: int) -> Fit:
     )
 
 
-def least_squares(  # noqa: PLR0913, PLR0917 - SciPy's arguments may be given by position.
+def least_squares(
     fun: Callable[..., Any],
     x0: ArrayLike,
     jac: Callable[..., Any] | str | None = None,
@@ -236,11 +241,10 @@ def least_squares(  # noqa: PLR0913, PLR0917 - SciPy's arguments may be given by
         "f_scale": None if f_scale == 1 else f_scale,
     }
     chosen = by_scipy_names | _box(bounds, start.shape) | {"differences": not callable(jac)}
-    chosen |= (
-        {"ttl": _session.UNNAMED_TTL}
-        if session_id is None
-        else {"fingerprint": fingerprint(*calls)}
-    )
+    if session_id is None:
+        chosen["ttl"] = _session.UNNAMED_TTL
+    else:
+        chosen["fingerprint"] = fingerprint(*calls)
     chosen |= {name: value for name, value in settings.items() if name not in _IGNORED}
 
     with contextlib.ExitStack() as cleanup:
@@ -254,7 +258,12 @@ def least_squares(  # noqa: PLR0913, PLR0917 - SciPy's arguments may be given by
         line = ProgressLine(session_id or _METHOD, True if verbose else disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
         model = _Model(
-            session, calls[0], calls[-1] if callable(jac) else None, pool, session_id is not None
+            session,
+            calls[0],
+            calls[-1] if callable(jac) else None,
+            pool,
+            session_id is not None,
+            chosen.get("weights") is not None,
         )
         earlier_runs = 0
         if session_id is not None:
