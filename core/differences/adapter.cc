@@ -55,6 +55,7 @@ class DifferenceAdapter final : public Method {
     DifferenceState& differences = DifferencesOf(state);
     Stencil stencil(spec_, box_, differences);
     std::vector<Sample> all;
+    all.reserve(answers.size());
     for (size_t i = 0; i < answers.size(); ++i)
       all.push_back({before.requests[i], OutputsOf(answers[i], before.requests[i].want)});
     std::span<const Sample> samples = all;

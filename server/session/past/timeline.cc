@@ -70,7 +70,8 @@ absl::StatusOr<SessionState> StateAtStep(const Timeline& timeline, uint64_t step
 absl::StatusOr<std::optional<KeptEvaluation>> EvaluationReader::Next() {
   if (timeline_.now.past().empty()) return std::nullopt;
   if (!cursor_) {
-    GRADUS_ASSIGN_OR_RETURN(cursor_, Cursor::Before(timeline_, after_step_));
+    GRADUS_ASSIGN_OR_RETURN(Cursor cursor, Cursor::Before(timeline_, after_step_));
+    cursor_ = std::make_unique<Cursor>(std::move(cursor));
   }
   while (settled_ == 0 && !cursor_->at_end()) GRADUS_RETURN_IF_ERROR(Advance());
   if (settled_ == 0) SettleAll();
@@ -124,7 +125,7 @@ void EvaluationReader::Keep(const PendingStep& step, Timestamp time) {
 }
 
 void EvaluationReader::SettleAll() {
-  std::ranges::stable_sort(waiting_, {}, [](const KeptEvaluation& kept) {
+  std::ranges::sort(waiting_, {}, [](const KeptEvaluation& kept) {
     return std::pair(kept.step, kept.request.id);
   });
   settled_ = waiting_.size();

@@ -65,7 +65,7 @@ class EvaluationReader {
 
   const Timeline& timeline_;
   const uint64_t after_step_;
-  std::optional<Cursor> cursor_;
+  std::unique_ptr<Cursor> cursor_;  // It is null before the first call.
   // A trial may be accepted some steps after it was evaluated, so the latest ones wait here. The
   // first `settled_` of them are final.
   std::deque<KeptEvaluation> waiting_;
