@@ -12,7 +12,7 @@
 namespace gradus::core {
 namespace {
 
-// A step takes time as the cube of the parameters: about ten seconds at this many.
+// A step takes time as the cube of the parameters, and holds up the session meanwhile.
 constexpr size_t kMostParameters = 1000;
 
 class LevenbergMarquardt final : public Method {

@@ -200,7 +200,7 @@ DampedStep LinearModel::SolveInBox(const VectorXd& residuals, const VectorXd& we
 DampedStep LinearModel::SolveFree(const VectorXd& weighted_residuals, const VectorXd& weights,
                                   const Indices& free, double radius, double damping) const {
   const auto [lengths, qr, rank] =
-      Factorisation(weights.asDiagonal() * jacobian_(Eigen::all, free), rank_tolerance_);
+      Factorisation(weights.asDiagonal() * jacobian_(Eigen::indexing::all, free), rank_tolerance_);
   const Index n = std::ssize(free);
   const Index rows = std::min(qr.rows(), n);
   const VectorXd c = (qr.householderQ().adjoint() * weighted_residuals).head(rows);
