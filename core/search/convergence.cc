@@ -75,10 +75,6 @@ constexpr double kLeastFallOfSlope = 0.1;
 // than a tenth of the probe.
 constexpr double kWithinProbe = 10;
 
-// An objective that rounds its argument is a staircase, on whose lowest step a value of this share
-// of the curvature and the fall counts as zero.
-constexpr double kZeroOnSteps = 1e-6;
-
 // A value that decays for ever, as a loss on separable classes does, is zero shortly before the
 // square of its gradient would underflow, if it has fallen to this share.
 constexpr double kVanished = 1e-130;
@@ -86,11 +82,17 @@ constexpr double kVanishedShare = 1e-30;
 
 // A guessed scale may be this many times the move that would change the value by all of it.
 constexpr double kLargestGuess = 10;
+// A parameter whose gradient has fallen to this share of its peak has shown its own size.
+constexpr double kArrived = 1e-2;
 
 // A search is following an asymptote if a parameter has grown to this many times its scale, and
 // a move by its own size changes the value by under the second share of the depth.
 constexpr double kRunaway = 1e4;
 constexpr double kFlatAtInfinity = 1e-6;
+
+std::optional<Vector> IfAny(const Vector& move) {
+  return MaxAbs(move) > 0 ? std::optional(move) : std::nullopt;
+}
 
 }  // namespace
 
@@ -224,10 +226,14 @@ Vector Convergence::ShrunkStart() const {
   const Evidence& evidence = search_.evidence;
   const double range = Range() / Inflation();
   if (evidence.peak_gradient.empty() || !(range > 0)) return search_.start;
-  const auto shrunk = [=](double start, double peak) {
-    return std::min(start == 0 ? 1 : std::abs(start), kLargestGuess * range / peak);
+  const auto shrunk = [&](double start, double x, double g, double peak) {
+    const double guess = std::min(start == 0 ? 1 : std::abs(start), kLargestGuess * range / peak);
+    const bool has_arrived = std::abs(g) < kArrived * peak && evidence.fall > 0;
+    return has_arrived ? std::min(guess, std::max(std::abs(x), evidence.fall / peak)) : guess;
   };
-  return Map(shrunk, search_.start, evidence.peak_gradient).As(spec_.data_type);
+  return Map(shrunk, search_.start, search_.iterate.point, search_.iterate.gradient,
+             evidence.peak_gradient)
+      .As(spec_.data_type);
 }
 
 bool Convergence::HasGainedSinceStuck(uint64_t iteration) const {
@@ -253,14 +259,18 @@ bool Convergence::IsStuckAtMinimum(const ProbeFindings& found, bool last_try) co
   const bool is_odd = found.odd_gradient || found.odd_value;
   if (is_odd) return last_try && IsLevel();
   if (IsLevel() || IsZero()) return true;
-  const Evidence& evidence = search_.evidence;
-  if (last_try && found.is_flat && uses_values_ &&
-      std::abs(search_.iterate.value) <=
-          kZeroOnSteps * std::min(evidence.fall, evidence.least_curvature))
-    return true;
   return last_try && !HasSteadySlope(found) &&
          (IsInNoise() || kWithinProbe * slope_ <= found.slope_change ||
           (!found.wrong_gradient && slope_ <= LastSlope()));
+}
+
+bool Convergence::MissesSteps(const ProbeFindings& found) const {
+  const auto if_arrived = [](double g, double peak) {
+    return std::abs(g) < kArrived * peak ? g : 0;
+  };
+  return search_.evidence.probe_widenings > 0 &&
+         MaxAbs(Times(Map(if_arrived, found.steady_gradient, search_.evidence.peak_gradient),
+                      reach_)) > 0;
 }
 
 StallCause Convergence::CauseOfStall(const ProbeFindings& found) const {
@@ -281,10 +291,14 @@ Vector Convergence::ExploringMove(const Vector& gradient, double share) const {
       gradient, search_.evidence.peak_gradient, reach_);
 }
 
+std::optional<Vector> Convergence::MoveOfSteady(const Vector& steady_gradient) const {
+  return steady_gradient.empty() ? std::nullopt : IfAny(ExploringMove(steady_gradient, 0));
+}
+
 std::pair<Vector, uint64_t> Convergence::UnexploredMove(const Vector& steady_gradient) const {
-  const Vector move = !steady_gradient.empty() && MaxAbs(Times(steady_gradient, reach_)) > 0
-                          ? ExploringMove(steady_gradient, 0)
-                          : ExploringMove(search_.iterate.gradient, kResponded / Inflation());
+  const std::optional<Vector> steady = MoveOfSteady(steady_gradient);
+  const Vector move =
+      steady ? *steady : ExploringMove(search_.iterate.gradient, kResponded / Inflation());
   return {move, move.size() - std::ranges::count(move.values<double>(), 0.0)};
 }
 
@@ -298,8 +312,7 @@ bool Convergence::HasLongCrawled(uint64_t iteration) const {
 }
 
 std::optional<Vector> Convergence::MoveOutOfCrawl() const {
-  const Vector move = ExploringMove(search_.iterate.gradient, kUnchanged);
-  return MaxAbs(move) > 0 ? std::optional(move) : std::nullopt;
+  return IfAny(ExploringMove(search_.iterate.gradient, kUnchanged));
 }
 
 Vector Convergence::Growth() const {

@@ -71,12 +71,15 @@ class Convergence {
   // Whether a search that is stuck is at a minimum. `last_try` says that a fresh start has not
   // helped.
   bool IsStuckAtMinimum(const ProbeFindings& found, bool last_try) const;
+  // Whether the probes of a staircase were too short for a parameter that is near its minimum.
+  bool MissesSteps(const ProbeFindings& found) const;
   StallCause CauseOfStall(const ProbeFindings& found) const;
 
   // A parameter whose gradient has always been about what it is now may be far from its minimum, in
   // units much larger than its size. This gives a move that tries all such, and their number. If
   // probes have found some gradients steady, it tries only those.
   std::pair<Vector, uint64_t> UnexploredMove(const Vector& steady_gradient) const;
+  std::optional<Vector> MoveOfSteady(const Vector& steady_gradient) const;
 
   // Bad scaling can also keep a search from the stop rule, by letting it gain a little for ever.
   // These say whether the latest fall in value looks like that, and whether that has gone on for

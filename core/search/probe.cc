@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "gradus/core/linalg/algebra.h"
 
 namespace gradus::core {
 namespace {
 
+constexpr double kWidening = 5;
+constexpr double kWidestShare = 2e-2;
+
 // δ as a share of each parameter's reach. The first is several units of float32's last place, since
 // an objective may round its argument to that.
-double ShareOfReach(DataType type) { return type == DataType::kFloat64 ? 1e-6 : 1e-4; }
+double ShareOfReach(DataType type, uint32_t widenings) {
+  double share = type == DataType::kFloat64 ? 1e-6 : 1e-4;
+  while (widenings-- > 0) share *= kWidening;
+  return share;
+}
 
 // One sample of noise may be a small one, so the allowance is this many times what was seen.
 constexpr double kNoiseMargin = 4;
@@ -26,12 +34,17 @@ constexpr double kCoarseBend = 1e-4;
 constexpr double kWrongShare = 0.2;
 
 // A gradient that keeps its value to this share at all three points is not noise.
-constexpr double kSteady = 1e-3;
+constexpr double kSteady = 1e-2;
 // One that keeps it to this share is still a guide.
 constexpr double kClear = 0.2;
+// One that keeps it to this share over an exploring move has not come near its minimum.
+constexpr double kUnmoved = 0.5;
 
-double Spread(double g, double near, double far) {
-  return std::max(std::abs(near - g), std::abs(far - g));
+// The rounding error of a value that looks as if it was computed in float32, or else zero.
+double Float32Error(double value) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  const bool fits = std::abs(value) <= kLargest && static_cast<float>(value) == value;
+  return fits ? std::numeric_limits<float>::epsilon() * std::abs(value) : 0;
 }
 
 // The change in value from `a` to `b` by the trapezoid rule, which is exact for a quadratic.
@@ -41,38 +54,64 @@ double PredictedChange(const EvaluatedPoint& a, const EvaluatedPoint& b) {
 
 }  // namespace
 
-Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach) {
-  const double share = ShareOfReach(at.point.type());
+bool CanWidenProbe(DataType type, uint32_t widenings) {
+  return ShareOfReach(type, widenings + 1) <= kWidestShare;
+}
+
+bool OnOneStep(const EvaluatedPoint& a, const EvaluatedPoint& b) {
+  return a.value == b.value && a.reported_value == b.reported_value && a.gradient == b.gradient;
+}
+
+bool AreFarApart(const EvaluatedPoint& a, const EvaluatedPoint& b, const Vector& sizes) {
+  return kWidening * MaxAbs(Over(Plus(a.point, -1, b.point), sizes)) >
+         ShareOfReach(a.point.type(), 0);
+}
+
+Vector UnmovedGradient(const EvaluatedPoint& at, const EvaluatedPoint& trial) {
+  return Map(
+      [](double g, double moved, double move) {
+        return move != 0 && std::abs(moved - g) < kUnmoved * std::abs(g) ? g : 0;
+      },
+      at.gradient, trial.gradient, Plus(trial.point, -1, at.point));
+}
+
+Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach, uint32_t widenings) {
+  const double share = ShareOfReach(at.point.type(), widenings);
   return Map([=](double g, double way) { return (g > 0 ? -share : share) * way; }, at.gradient,
              reach);
 }
 
 ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
-                         const EvaluatedPoint& further, const Vector& reach, double known_noise,
-                         double range) {
+                         const EvaluatedPoint& further, const Vector& reach,
+                         const Evidence& evidence, double known_noise, double range) {
   const auto slope = [&](const Vector& gradient) { return MaxAbs(Times(gradient, reach)); };
   const Vector far_change = Plus(further.gradient, -1, nearer.gradient);
   const Vector bends = Plus(far_change, -1, Plus(nearer.gradient, -1, at.gradient));
   const double bend = slope(bends);
-  const auto if_steady = [](double g, double near, double far) {
-    return Spread(g, near, far) < kSteady * std::abs(g) ? g : 0;
+  const auto kept_to = [&](double share) {
+    return Map(
+        [=](double g, double near, double far) {
+          return std::max(std::abs(near - g), std::abs(far - g)) < share * std::abs(g) ? g : 0;
+        },
+        at.gradient, nearer.gradient, further.gradient);
   };
-  ProbeFindings found{
-      .slope_change = slope(far_change),
-      .steady_gradient = Map(if_steady, at.gradient, nearer.gradient, further.gradient)};
-  const auto if_clear = [](double g, double near, double far) {
-    return Spread(g, near, far) < kClear * std::abs(g) ? g : 0;
-  };
-  found.is_clear =
-      slope(Map(if_clear, at.gradient, nearer.gradient, further.gradient)) == slope(at.gradient);
-  found.is_flat = further.value == at.value && further.gradient == at.gradient;
-  found.odd_gradient = bend > kOddness * found.slope_change;
+
+  ProbeFindings found{.slope_change = slope(far_change),
+                      .steady_gradient = kept_to(kSteady),
+                      .is_clear = slope(kept_to(kClear)) == slope(at.gradient)};
+  if (evidence.probe_widenings > 0) {
+    // δ is a few steps long, so what it changes is about the noise.
+    found.slope_noise = std::max(bend, found.slope_change);
+    return found;
+  }
+  found.odd_gradient = bend > kOddness * std::max(found.slope_change, evidence.slope_noise);
   const double bend_in_value = std::abs(Dot(bends, Plus(nearer.point, -1, at.point)));
   if (!found.odd_gradient && bend > kCoarseBend * found.slope_change &&
       bend_in_value > kCoarseBend * range)
     return {.steady_gradient = found.steady_gradient};
   if (!found.odd_gradient) found.slope_noise = bend;
   if (std::isinf(known_noise)) return found;
+  known_noise = std::max(known_noise, kNoiseMargin * Float32Error(further.value));
 
   const double near_predicted = PredictedChange(at, nearer);
   const double far_predicted = PredictedChange(nearer, further);

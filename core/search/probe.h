@@ -1,6 +1,10 @@
 // A search that is stuck evaluates at x + δ and x + 2δ, where δ is tiny and downhill in every
 // parameter. Over so short a way a smooth objective is a quadratic, so whatever departs from one is
 // noise, a kink or a wrong gradient, and the three evaluations tell these apart.
+//
+// An objective that rounds its argument or its result is a staircase. Within one step it shows
+// nothing, and the edge of a step looks like a kink, so δ is widened until the steps look like
+// noise.
 
 #pragma once
 
@@ -14,7 +18,6 @@ struct ProbeFindings {
   double slope_change = 0;      // The same for how much the gradient changes over δ.
   Vector steady_gradient;       // It has the entries that the probes hardly change, and zeros.
   bool is_clear = false;        // The steepest parameter's gradient stands well clear of its noise.
-  bool is_flat = false;         // Neither the value nor the gradient changes at all.
   bool wrong_gradient = false;  // The values do not change as the gradients say.
   // The two probes agree with each other and not with the iterate, which lies on a kink or was
   // evaluated wrongly.
@@ -23,12 +26,23 @@ struct ProbeFindings {
 };
 
 // Gives δ. `reach` is that of Units::Reach.
-Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach);
+Vector ProbeMove(const EvaluatedPoint& at, const Vector& reach, uint32_t widenings);
+bool CanWidenProbe(DataType type, uint32_t widenings);
+
+// Whether the objective gave the very same answer at two points.
+bool OnOneStep(const EvaluatedPoint& a, const EvaluatedPoint& b);
+
+// Whether two points are so far apart that, if they are on one step, the first δ is too short.
+bool AreFarApart(const EvaluatedPoint& a, const EvaluatedPoint& b, const Vector& sizes);
+
+// Gives the entries of the gradient at `at` that a move to `trial` should have changed and has not,
+// and zeros.
+Vector UnmovedGradient(const EvaluatedPoint& at, const EvaluatedPoint& trial);
 
 // `known_noise` is the error that the values are already known to have. It is infinite if the
 // search does not use them. `range` is the most that they have been, in magnitude.
 ProbeFindings ReadProbes(const EvaluatedPoint& at, const EvaluatedPoint& nearer,
-                         const EvaluatedPoint& further, const Vector& reach, double known_noise,
-                         double range);
+                         const EvaluatedPoint& further, const Vector& reach,
+                         const Evidence& evidence, double known_noise, double range);
 
 }  // namespace gradus::core

@@ -120,10 +120,11 @@ struct Evidence {
   uint32_t passes = 0;        // The iterations running on which the stop rule has held.
   // While the search tries the parameters that have not yet responded, this is their number.
   uint64_t unexplored = 0;
+  uint32_t probe_widenings = 0;  // How often δ has proved too short to show anything. See probe.h.
 
   bool operator==(const Evidence&) const = default;
   GRADUS_FIELDS(peak_gradient, fall, least_curvature, far_response, value_noise, slope_noise,
-                last_flatter, passes, unexplored)
+                last_flatter, passes, unexplored, probe_widenings)
 };
 
 // How far a search had come at some iteration.

@@ -114,7 +114,9 @@ SearchStep::Stall SearchStep::TellTrial(std::optional<EvaluatedPoint> trial,
     return Accept(line);
   if (search_.outdated)
     return BeginOrRestart({units_.Divided(search_.direction), line.step()}, Judging());
-  if (search_.evidence.unexplored > 0 && line.state().low.step == 0) return Explore();
+  // The parameters that are at their minima may have spoilt the trial for the others.
+  if (search_.evidence.unexplored > 0 && line.state().low.step == 0)
+    return Explore(trial ? UnmovedGradient(search_.iterate, *trial) : Vector());
   if (line.exhausted() || !AskTrial(line)) return GiveUp(line);
   return std::nullopt;
 }
@@ -122,13 +124,19 @@ SearchStep::Stall SearchStep::TellTrial(std::optional<EvaluatedPoint> trial,
 // Hands a trial to the line search, and keeps it if it is the lowest point so far.
 LineSearch::Verdict SearchStep::Observe(EvaluatedPoint& trial, LineSearch& line) {
   RecordCurvature(trial, units_, search_);
+  uint32_t& widenings = search_.evidence.probe_widenings;
+  const bool is_on_step = OnOneStep(trial, search_.iterate);
+  if (is_on_step && widenings == 0 &&
+      AreFarApart(trial, search_.iterate, units_.Sizes(trial.point, search_.start)))
+    widenings = 1;
   const double value = search_.iterate.value;
   const double expected = line.step() * -line.state().options.initial_slope;
   // A parameter in far larger units than its size moves the value by less than the noise at first.
   const bool is_lost = search_.evidence.unexplored > 0 &&
                        std::abs(trial.value - value) < kClearOfNoise * search_.evidence.value_noise;
-  const bool is_telling = uses_values_ && !is_lost &&
-                          (trial.value != value || expected > kCoarsestPrint * std::abs(value));
+  const bool is_rounded = trial.value == value && (expected <= kCoarsestPrint * std::abs(value) ||
+                                                   widenings > 0 || is_on_step);
+  const bool is_telling = uses_values_ && !is_lost && !is_rounded;
   const LineSearch::Verdict verdict = line.Observe(
       is_telling ? std::optional(trial.value - value) : std::nullopt,
       Dot(trial.gradient, search_.direction), trial.gradient_norm <= spec_.stop.gradient_tolerance);
@@ -233,9 +241,16 @@ SearchStep::Stall SearchStep::BeginProbe() {
   search_.probe.emplace();
   search_.start = Judging().ShrunkStart();
   search_.outdated = false;
-  search_.direction = ProbeMove(search_.iterate, Judging().reach()).As(spec_.data_type);
+  search_.direction =
+      ProbeMove(search_.iterate, Judging().reach(), search_.evidence.probe_widenings)
+          .As(spec_.data_type);
   state_.request().point = ray().At(1);
   return std::nullopt;
+}
+
+SearchStep::Stall SearchStep::WidenProbe() {
+  ++search_.evidence.probe_widenings;
+  return BeginProbe();
 }
 
 SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& found) {
@@ -243,6 +258,10 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
   if (!found) return StallCause::kUndefined;
   if (uses_values_ && found->value < search_.best.value) search_.best = WithoutGradient(*found);
   const EvaluatedPoint nearer = search_.probe.value_or(ProbeState()).nearer;
+  Evidence& evidence = search_.evidence;
+  const bool can_widen = CanWidenProbe(spec_.data_type, evidence.probe_widenings);
+  if (can_widen && OnOneStep(nearer.point.empty() ? search_.iterate : nearer, *found))
+    return WidenProbe();
   if (nearer.point.empty()) {
     search_.probe = {*found};
     state_.request().point = ray().At(2);
@@ -251,9 +270,9 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
 
   const Convergence convergence = Judging();
   const ProbeFindings findings =
-      ReadProbes(search_.iterate, nearer, *found, convergence.reach(),
+      ReadProbes(search_.iterate, nearer, *found, convergence.reach(), evidence,
                  uses_values_ ? convergence.value_noise() : kInfinity, convergence.Range());
-  Evidence& evidence = search_.evidence;
+  if (can_widen && convergence.MissesSteps(findings)) return WidenProbe();
   evidence.value_noise = std::max(evidence.value_noise, findings.value_noise);
   evidence.slope_noise = std::max(evidence.slope_noise, findings.slope_noise);
   const bool last_try = !convergence.HasGainedSinceStuck(state_.progress.iterations);
@@ -279,7 +298,7 @@ SearchStep::Stall SearchStep::TellProbe(const std::optional<EvaluatedPoint>& fou
   } else {
     WorkInSizes();
   }
-  return StartAfresh();
+  return StartAfresh(findings.steady_gradient);
 }
 
 // Bad scaling may be what holds the search up, so it takes the parameters' sizes for its scales.
@@ -290,11 +309,15 @@ void SearchStep::WorkInSizes() {
 }
 
 // Begins again with no memory, and with a move in proportion to the parameters' sizes.
-SearchStep::Stall SearchStep::StartAfresh() {
+SearchStep::Stall SearchStep::StartAfresh(const Vector& steady_gradient) {
   const Convergence convergence = Judging();
+  if (convergence.slope() == 0) return Succeed(convergence);
   search_.evidence.passes = 0;
   search_.last_gain = convergence.Here(state_.progress.iterations);
   search_.memory = {};
+  // The noise that the other parameters make would hide the way down of those that are steady.
+  if (const std::optional<Vector> move = convergence.MoveOfSteady(steady_gradient))
+    return BeginOrRestart(Along(*move), convergence);
   const Vector& reach = convergence.reach();
   const Vector move = Times(reach, Times(reach, search_.iterate.gradient));
   constexpr double kFirstShare = 1e-3;  // No parameter moves by more than this share of its reach.

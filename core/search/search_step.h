@@ -58,9 +58,10 @@ class SearchStep {
   Stall Succeed(const Convergence& convergence);
 
   Stall BeginProbe();
+  Stall WidenProbe();
   Stall TellProbe(const std::optional<EvaluatedPoint>& found);
   void WorkInSizes();
-  Stall StartAfresh();
+  Stall StartAfresh(const Vector& steady_gradient);
 
   Proposal Along(const Vector& move) const;
   Stall BeginOrRestart(const Proposal& proposal, const Convergence& convergence);

@@ -202,6 +202,48 @@ def test_objective_of_low_precision_ends_in_success(solve, method, kind):
     assert result.x == pytest.approx(1 if kind == "six digits" else 3, abs=2e-3)
 
 
+ROUNDINGS = {
+    "four decimals": lambda x: x.round(4),
+    "float16": lambda x: x.astype("f2").astype("f8"),
+}
+
+
+@pytest.mark.parametrize("method", SEARCHES[:2])
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("orders", [0, 4])
+@pytest.mark.parametrize("coupling", [0, 1])
+def test_objective_that_rounds_its_argument_ends_on_its_lowest_steps(
+    solve, method, rounding, orders, coupling
+):
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        n = 2 + seed % 3
+        units, answer = 10.0 ** random.integers(-orders, orders + 1, n), random.uniform(0.5, 2, n)
+        matrix = np.eye(n) + coupling
+
+        def staircase(x, answer=answer, matrix=matrix, offset=100 * (seed // 6)):
+            error = ROUNDINGS[rounding](x) - answer
+            return offset + error @ matrix @ error / 2, matrix @ error
+
+        result = solve(in_units(staircase, units), np.full(n, seed % 2), method)
+        if result.success or method == "lbfgs" or orders == 0:
+            assert result.success, (seed, result.message)
+            assert result.x / units == pytest.approx(answer, abs=1e-2), seed
+        else:
+            assert "scales" in result.message, seed
+
+
+def test_noise_in_one_gradient_is_not_taken_for_a_kink(solve):
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+
+        def noisy(x, random=random):
+            value, gradient = bowl(x)
+            return value + 1e-6 * random.normal(), gradient + [1e-3 * random.normal(), 0]
+
+        assert solve(noisy, [0, 3]).success, seed
+
+
 def test_search_along_an_asymptote_says_so(solve):
     result = solve(
         lambda x: (1 + 1 / x[0] + (x[1] - 2) ** 2, [-1 / x[0] ** 2, 2 * (x[1] - 2)]),
