@@ -75,6 +75,15 @@ constexpr double kLeastFallOfSlope = 0.1;
 // than a tenth of the probe.
 constexpr double kWithinProbe = 10;
 
+// Steps can hide the slope along a valley, and so can kinks that pass for steps. They hide nothing
+// that matters if the slope is within this share of the value, or the value is within this many
+// times what the steps change.
+constexpr double kSlopeOnSteps = 2e-2;
+constexpr double kValueOnSteps = 3;
+// Nothing is known of a parameter whose whole size has never mattered this many times more than
+// they do.
+constexpr double kClearOfSteps = 10;
+
 // A value that decays for ever, as a loss on separable classes does, is zero shortly before the
 // square of its gradient would underflow, if it has fallen to this share.
 constexpr double kVanished = 1e-130;
@@ -252,13 +261,26 @@ double Convergence::LastSlope() const {
 // Whether some gradient is too large, and the noise or the curvature of the others cannot excuse
 // it.
 bool Convergence::HasSteadySlope(const ProbeFindings& found) const {
-  return MaxAbs(Times(found.steady_gradient, reach_)) > LastSlope();
+  return MaxAbs(Times(found.steady_gradient, reach_)) > (is_staircase() ? 0 : LastSlope());
+}
+
+bool Convergence::MayHideFall(const ProbeFindings& found) const {
+  const Evidence& evidence = search_.evidence;
+  const auto if_unseen = [&](double peak, double reach) {
+    return peak * reach < kClearOfSteps * evidence.slope_noise ? peak * reach : 0;
+  };
+  if (MaxAbs(Map(if_unseen, evidence.peak_gradient, reach_)) > 0) return true;
+  const double value = uses_values_ ? std::abs(search_.iterate.value) : kInfinity;
+  return slope_ >
+             kSlopeOnSteps * std::min(value, std::max(evidence.fall, evidence.least_curvature)) &&
+         value > kValueOnSteps * found.step_in_value;
 }
 
 bool Convergence::IsStuckAtMinimum(const ProbeFindings& found, bool last_try) const {
   const bool is_odd = found.odd_gradient || found.odd_value;
   if (is_odd) return last_try && IsLevel();
   if (IsLevel() || IsZero()) return true;
+  if (is_staircase() && MayHideFall(found)) return false;
   return last_try && !HasSteadySlope(found) &&
          (IsInNoise() || kWithinProbe * slope_ <= found.slope_change ||
           (!found.wrong_gradient && slope_ <= LastSlope()));
@@ -268,8 +290,8 @@ bool Convergence::MissesSteps(const ProbeFindings& found) const {
   const auto if_arrived = [](double g, double peak) {
     return std::abs(g) < kArrived * peak ? g : 0;
   };
-  return search_.evidence.probe_widenings > 0 &&
-         MaxAbs(Times(Map(if_arrived, found.steady_gradient, search_.evidence.peak_gradient),
+  return !found.unchanged_gradient.empty() &&
+         MaxAbs(Times(Map(if_arrived, found.unchanged_gradient, search_.evidence.peak_gradient),
                       reach_)) > 0;
 }
 
@@ -278,6 +300,7 @@ StallCause Convergence::CauseOfStall(const ProbeFindings& found) const {
   if (IsStuckAtMinimum(found, /*last_try=*/true)) return StallCause::kNoise;
   if (found.wrong_gradient) return StallCause::kWrongGradient;
   if (found.odd_gradient || found.odd_value) return StallCause::kNotSmooth;
+  if (is_staircase()) return StallCause::kRounded;
   const bool is_noise = slope_ <= kWithinNoise * found.slope_noise && !HasSteadySlope(found);
   return is_noise ? StallCause::kNoise : StallCause::kNoProgress;
 }
@@ -353,7 +376,8 @@ std::string Convergence::Explain(StallCause cause) const {
              loosen;
     case StallCause::kNotSmooth:
       return "the gradient jumps at this point, so the objective is not smooth here, and this may "
-             "or may not be a minimum: smooth the objective, or check the gradient. " +
+             "or may not be a minimum: smooth the objective or keep more digits, set scales if the "
+             "parameters differ in size, and check the gradient. " +
              loosen;
     case StallCause::kUndefined:
       return "the objective is undefined at every trial beyond this point, however near; if its "
@@ -371,6 +395,12 @@ std::string Convergence::Explain(StallCause cause) const {
       return "no step from here can be represented: set scales, or loosen max_move. " + loosen;
     case StallCause::kNoise:
       return "neither the value nor the gradient falls any more, because of rounding or noise. " +
+             loosen;
+    case StallCause::kRounded:
+      return "the objective gives the same answer at nearby points, and its rounding may hide a "
+             "way down. The problem may be "
+             "badly scaled: set scales to the typical size of each parameter, keep more digits, "
+             "and check the gradient. " +
              loosen;
     case StallCause::kNoProgress:
       break;

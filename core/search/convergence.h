@@ -24,6 +24,7 @@ enum class StallCause : uint8_t {
   kUnbounded,
   kRunaway,
   kNoise,
+  kRounded,
   kNoProgress,
 };
 
@@ -98,6 +99,7 @@ class Convergence {
   std::string Explain(StallCause cause) const;
 
  private:
+  bool is_staircase() const { return search_.evidence.probe_widenings > 0; }
   double Variation() const;
   double Depth() const;
   bool TrustsFall(uint64_t iteration) const;
@@ -108,6 +110,7 @@ class Convergence {
   bool IsInNoise() const;
   double Inflation() const;
   bool HasSteadySlope(const ProbeFindings& found) const;
+  bool MayHideFall(const ProbeFindings& found) const;
   Vector ExploringMove(const Vector& gradient, double share) const;
   Vector Growth() const;
   std::string NameOfLargest(const Vector& vector) const;

@@ -23,6 +23,9 @@ struct ProbeFindings {
   // evaluated wrongly.
   bool odd_gradient = false;
   bool odd_value = false;
+  // These two are set only on a staircase.
+  Vector unchanged_gradient;  // It has the entries that the probes do not change at all, and zeros.
+  double step_in_value = 0;   // The most that a probe changes the value.
 };
 
 // Gives δ. `reach` is that of Units::Reach.

@@ -215,6 +215,7 @@ ROUNDINGS = {
 def test_objective_that_rounds_its_argument_ends_on_its_lowest_steps(
     solve, method, rounding, orders, coupling
 ):
+    successes = 0
     for seed in range(12):
         random = np.random.default_rng(seed)
         n = 2 + seed % 3
@@ -226,11 +227,48 @@ def test_objective_that_rounds_its_argument_ends_on_its_lowest_steps(
             return offset + error @ matrix @ error / 2, matrix @ error
 
         result = solve(in_units(staircase, units), np.full(n, seed % 2), method)
-        if result.success or method == "lbfgs" or orders == 0:
-            assert result.success, (seed, result.message)
+        assert result.success or "scales" in result.message, (seed, result.message)
+        if result.success or method == "lbfgs":
             assert result.x / units == pytest.approx(answer, abs=1e-2), seed
-        else:
-            assert "scales" in result.message, seed
+        successes += result.success
+    assert successes >= 10
+
+
+def printed(x, digits):
+    return np.array([float(f"{entry:.{digits}g}") for entry in x])
+
+
+@pytest.mark.parametrize("digits", [4, 5])
+def test_rounding_that_hides_a_valley_is_no_success(solve, digits):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        a = np.column_stack([np.ones(60), random.uniform([50, 1950], [300, 2020], (60, 2))])
+        b = a @ [5e4, 2e3, 100] + random.normal(0, 2e4, 60)
+        fun, least = least_squares(a, b), np.linalg.lstsq(a, b)[1][0]
+        result = solve(lambda x, fun=fun: fun(printed(x, digits)), np.full(3, seed % 2))
+        assert result.fun < 1.002 * least if result.success else "scales" in result.message, seed
+    far = solve(lambda x: rosenbrock(printed(x, 6)), [-13.65, 2092.29])
+    assert far.fun < 1e-6 if far.success else "more digits" in far.message
+
+
+def test_kinks_that_are_close_together_are_not_taken_for_noise(solve):
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        a = (random.normal(size=(40, 5)) + 3) * 10 ** random.uniform(0, 3, 5)
+        a[:, 0], b = 1, a @ random.normal(size=5) + random.normal(size=40)
+        least = scipy.optimize.linprog(
+            np.r_[np.zeros(5), np.ones(80)],
+            A_eq=np.c_[a, np.eye(40), -np.eye(40)],
+            b_eq=b,
+            bounds=[(None, None)] * 5 + [(0, None)] * 80,
+        ).fun
+
+        def deviations(x, a=a, b=b):
+            error = a @ x.astype("f4") - b
+            return np.float32(np.abs(error).sum()), a.T @ np.sign(error)
+
+        result = solve(deviations, np.zeros(5))
+        assert not result.success or result.fun < 1.01 * least, seed
 
 
 def test_noise_in_one_gradient_is_not_taken_for_a_kink(solve):
