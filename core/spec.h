@@ -113,4 +113,9 @@ struct Spec {
 // Whether a search goes by the objective's values as well as by its gradients.
 inline bool UsesValues(const Spec& spec) { return spec.hyperparameters["gradients_only"] == 0; }
 
+// Reads a setting that has one value for all parameters, or one for each.
+double EntryFor(const auto& setting, size_t index) {
+  return setting[setting.size() == 1 ? 0 : index];
+}
+
 }  // namespace gradus::core

@@ -118,8 +118,8 @@ class DifferenceAdapter final : public Method {
   }
 
   bool IsValidState(const State& state) const override {
-    const State inner = Unwrapped(state);
-    const DifferenceState& differences = inner.differences.value_or(DifferenceState());
+    State inner = Unwrapped(state);
+    const DifferenceState& differences = DifferencesOf(inner);
     const Vector& point = state.request().point;
     const size_t n = point.size();
     const auto is_like_point = [&](const Vector& vector) {

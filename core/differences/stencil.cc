@@ -27,6 +27,8 @@ constexpr double kFallBeforeProbing = 1e-3;
 
 // A difference is lost if it is under this many times the noise, or under this share of a typical
 // one where the noise is large. It is then made again, to come out ten times as large as that.
+// Central columns of a Jacobian must clear the square, since the last digits may be all that tells
+// two of them apart.
 constexpr double kClearOfNoise = 1e4;
 constexpr double kShareOfTypical = 0.03;
 constexpr double kMargin = 10;
@@ -57,10 +59,6 @@ double RoughCubeRoot(double x) {
   double root = 1;
   for (int term = 0; term < 5; ++term) root *= x = std::sqrt(std::sqrt(x));
   return root;
-}
-
-double EntryOf(const std::vector<double>& setting, size_t index) {
-  return setting[setting.size() == 1 ? 0 : index];
 }
 
 // Σ wᵢ fᵢ / ‖w‖, for the weights w of the highest divided difference. A polynomial of lower degree
@@ -96,7 +94,7 @@ double Stencil::SizeOf(size_t index) const {
   const double magnitude = std::abs(x_[index]);
   const Vector& scales = spec_.scales;
   if (!scales.empty()) {
-    const double scale = scales[scales.size() == 1 ? 0 : index];
+    const double scale = EntryFor(scales, index);
     return std::clamp(magnitude, scale, std::max(kMostScales * scale, magnitude / kMostScales));
   }
   const double start = std::abs(state_.start[index]);
@@ -131,8 +129,8 @@ double Stencil::Share() const {
 
 double Stencil::UsualLength(size_t index) const {
   const auto& [absolute, relative] = spec_.difference_steps;
-  if (!absolute.empty()) return EntryOf(absolute, index);
-  return (relative.empty() ? Share() : EntryOf(relative, index)) * SizeOf(index);
+  if (!absolute.empty()) return EntryFor(absolute, index);
+  return (relative.empty() ? Share() : EntryFor(relative, index)) * SizeOf(index);
 }
 
 void Stencil::SetCenter(const Vector& outputs) {
@@ -275,7 +273,8 @@ std::optional<double> Stencil::CorrectedLength(const Column& column, double chan
 double Stencil::LeastChange() const {
   const double share = Share();
   const double typical = state_.response * (fits_ ? kShareOfTypical * share : share * share);
-  return std::min(kClearOfNoise * Noise(), std::max(typical, kMargin * Noise()));
+  const double clear = fits_ && state_.central ? kClearOfNoise * kClearOfNoise : kClearOfNoise;
+  return std::min(clear * Noise(), std::max(typical, kMargin * Noise()));
 }
 
 // Residuals change in proportion to the length, and a value near its minimum with its square.

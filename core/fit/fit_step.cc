@@ -50,6 +50,8 @@ constexpr double kLeastShareOfStart = 1e-6;
 constexpr double kPromiseWhenNear = 1e-6;
 constexpr double kPromiseWhenFailing = 1e-10;
 constexpr double kPromiseOfNothing = 1e-14;
+// At most this share is put down to errors in the Jacobian.
+constexpr double kMostFalsePromise = 1e-3;
 
 // A step is taken back if it has moved a parameter by the first multiple of itself, and left the
 // second share of its column.
@@ -137,6 +139,17 @@ double FitStep::CostNoise(const LinearModel& model) const {
   return kWithinNoise * noise * (std::sqrt(2 * CostOf(fit_.iterate) / m) + noise);
 }
 
+// What the error of central differences may promise at a minimum. It is large only where the step
+// is a small difference of large terms, as in a line through timestamps.
+double FitStep::FalsePromise(const LinearModel& model) const {
+  if (!state_.differences || is_rough()) return 0;
+  const double terms =
+      model.ColumnLengths().cwiseProduct(model.StepWithin(kInfinity).step).stableNorm();
+  const double cost = CostOf(fit_.iterate);
+  return std::min(kWithinNoise * model.rank_tolerance() * terms * std::sqrt(2 * cost),
+                  kMostFalsePromise * cost);
+}
+
 // Whether forward differences may be all that keeps the step from shrinking to a few more digits.
 bool FitStep::is_blurred() const { return is_rough() && fit_.last_size > kLongestBlurredStep; }
 
@@ -170,7 +183,7 @@ FitStep::Stall FitStep::TellJacobian(const Vector& jacobian) {
   const VectorXd lengths = Model().ColumnLengths();
   VectorXd metric = fit_.metric.empty() ? lengths : lengths.cwiseMax(ToEigen(fit_.metric));
   for (Eigen::Index i = 0; i < x.size(); ++i) {
-    if (!spec_.scales.empty()) metric[i] = 1 / spec_.scales[spec_.scales.size() == 1 ? 0 : i];
+    if (!spec_.scales.empty()) metric[i] = 1 / EntryFor(spec_.scales, i);
     if (!(metric[i] > 0)) metric[i] = 1;
   }
   fit_.metric = FromEigen(metric.cwiseMin(std::numeric_limits<double>::max()));
@@ -220,10 +233,11 @@ FitStep::Stall FitStep::TellTrial(const std::optional<FitPoint>& answer, FitTria
   }
   // Where costs cannot be told apart, the residuals still show whether the model holds.
   const bool is_quiet = is_fresh() && trial.fall_left <= CostNoise(model);
-  fit_.quiet_steps = is_quiet ? fit_.quiet_steps + 1 : 0;
+  // A quiet step may go up, so a fall that only makes up for one does not end the count.
+  if (cost - CostOf(*found) > kWithinNoise * CostNoise(model)) fit_.quiet_steps = 0;
   if (is_quiet) {
     if (Mismatch(model, *found) <= kWithinNoise * Noise(model)) gain = std::max(gain, kPoorGain);
-    if (fit_.quiet_steps >= kMostQuietSteps) {
+    if (++fit_.quiet_steps >= kMostQuietSteps) {
       if (gain > 0) MoveTo(*found);
       return EndStuck(0);
     }
@@ -286,9 +300,7 @@ FitStep::Stall FitStep::Reject(const std::optional<FitPoint>& found, const FitTr
     }
   }
   // Noise may have grown since it was measured, and then spoils forward differences.
-  if (found && is_rough() &&
-      state_.differences.value_or(DifferenceState()).noise >
-          kCoarseNoise * std::sqrt(CostOf(fit_.iterate)) &&
+  if (found && is_rough() && Noise(model) > kCoarseNoise * std::sqrt(CostOf(fit_.iterate)) &&
       fit_.rejections >= kPatientRejections - 1)
     return EndStuck(trial.fall_left);
   fit_.mismatch = mismatch;
@@ -353,8 +365,8 @@ FitStep::Stall FitStep::EndStuck(double fall_left) {
   const bool is_noisy =
       CostNoise(model) > kPromiseWhenFailing * cost && Noise(model) * Noise(model) < cost;
   const bool is_minimum =
-      fall_left <=
-      std::max((is_rough() ? kPromiseWhenFailing : kPromiseWhenNear) * cost, CostNoise(model));
+      fall_left <= std::max({(is_rough() ? kPromiseWhenFailing : kPromiseWhenNear) * cost,
+                             CostNoise(model), FalsePromise(model)});
   if (is_minimum && may_succeed() && !(is_rough() && is_noisy) && !is_blurred())
     return Succeed(kLostInNoise);
   if (is_minimum)

@@ -59,6 +59,7 @@ class FitStep {
   double Mismatch(const LinearModel& model, const FitPoint& found) const;
   double Noise(const LinearModel& model) const;
   double CostNoise(const LinearModel& model) const;
+  double FalsePromise(const LinearModel& model) const;
 
   const Spec& spec_;
   const Box& box_;

@@ -9,16 +9,20 @@ namespace {
 
 // The C library picks its double functions by the CPU, but has only one of each for long double.
 constexpr std::array kLosses = std::to_array<Cost::Loss>({
-    {"linear", [](double z) { return z; }, [](double /*z*/) { return 1.0; }},
+    {"linear", [](double z) { return z; }, [](double /*z*/) { return 1.0; },
+     [](double /*z*/) { return 1.0; }},
     {"soft_l1", [](double z) { return 2 * z / (std::sqrt(1 + z) + 1); },
-     [](double z) { return 1 / std::sqrt(1 + z); }},
+     [](double z) { return 1 / std::sqrt(1 + z); },
+     [](double z) { return 1 / ((1 + z) * std::sqrt(1 + z)); }},
     {"huber", [](double z) { return z <= 1 ? z : 2 * std::sqrt(z) - 1; },
-     [](double z) { return z <= 1 ? 1 : 1 / std::sqrt(z); }},
+     [](double z) { return z <= 1 ? 1 : 1 / std::sqrt(z); },
+     [](double z) { return z <= 1 ? 1.0 : 0.0; }},
     {"cauchy",
      [](double z) { return static_cast<double>(std::log1p(static_cast<long double>(z))); },
-     [](double z) { return 1 / (1 + z); }},
+     [](double z) { return 1 / (1 + z); }, [](double z) { return (2 / (1 + z) - 1) / (1 + z); }},
     {"arctan", [](double z) { return static_cast<double>(std::atan(static_cast<long double>(z))); },
-     [](double z) { return 1 / (1 + z * z); }},
+     [](double z) { return 1 / (1 + z * z); },
+     [](double z) { return (4 / (1 + z * z) - 3) / (1 + z * z); }},
 });
 
 const Cost::Loss* FindLoss(const std::string& name) {
@@ -62,6 +66,10 @@ Eigen::VectorXd Cost::Reweights(const Eigen::VectorXd& residuals) const {
 
 Eigen::VectorXd Cost::Influences(const Eigen::VectorXd& residuals) const {
   return Slopes(residuals).cwiseProduct(Weighted(residuals));
+}
+
+Eigen::VectorXd Cost::Curvatures(const Eigen::VectorXd& residuals) const {
+  return (Weighted(residuals) / scale_).cwiseAbs2().unaryExpr(loss_.curvature);
 }
 
 }  // namespace gradus::core

@@ -25,14 +25,17 @@ class Cost {
   // wᵢ √ρ′. With these for weights, a sum of squares has the cost's gradient at `residuals`, and
   // lies above the cost everywhere else.
   Eigen::VectorXd Reweights(const Eigen::VectorXd& residuals) const;
-  // ρ′ wᵢ rᵢ, which is how hard each residual pulls.
+  // ψ = ρ′ wᵢ rᵢ, which is how hard each residual pulls.
   Eigen::VectorXd Influences(const Eigen::VectorXd& residuals) const;
+  // ψ′ = ρ′ + 2zρ″, which is how fast the pull grows.
+  Eigen::VectorXd Curvatures(const Eigen::VectorXd& residuals) const;
   bool is_linear() const;
 
   struct Loss {
     std::string_view name;
     double (*rho)(double z);
     double (*slope)(double z);
+    double (*curvature)(double z);
   };
 
  private:

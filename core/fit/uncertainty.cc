@@ -17,6 +17,21 @@ Eigen::MatrixXd SolveUpper(const Eigen::MatrixXd& r, Eigen::MatrixXd x) {
   return x;
 }
 
+// The variance of one weighted residual. Under a robust loss it is Huber's (Robust Statistics,
+// 1981, 7.6), which for a sum of squares is their sum over the degrees of freedom.
+double VarianceOf(const Cost& cost, const Eigen::VectorXd& residuals,
+                  const Eigen::VectorXd& weights, Eigen::Index rank) {
+  const auto counts = weights.array() > 0;
+  const auto m = static_cast<double>(counts.count());
+  const auto n = static_cast<double>(rank);
+  const Eigen::ArrayXd curvatures = cost.Curvatures(residuals);
+  const double mean = counts.select(curvatures, 0).sum() / m;
+  if (!(m > n && mean > 0)) return kInfinity;
+  const double spread = counts.select(curvatures - mean, 0).square().sum() / m;
+  const double factor = (1 + n / m * spread / (mean * mean)) / mean;
+  return factor * factor * cost.Influences(residuals).squaredNorm() / (m - n);
+}
+
 }  // namespace
 
 std::optional<Uncertainty> UncertaintyOf(const Spec& spec, const Box& box, const State& state) {
@@ -27,7 +42,7 @@ std::optional<Uncertainty> UncertaintyOf(const Spec& spec, const Box& box, const
   const Index n = model.jacobian().cols();
   const auto is_pinned = [&](Index i) { return box.bounded() && box.lower[i] == box.upper[i]; };
   const Eigen::VectorXd residuals = ToEigen(fit->iterate.residuals);
-  const Eigen::VectorXd weights = model.cost().Reweights(residuals);
+  const Eigen::VectorXd weights = model.cost().Weighted(Eigen::VectorXd::Ones(residuals.size()));
   Eigen::MatrixXd columns = weights.asDiagonal() * model.jacobian();
   for (Index i = 0; i < n; ++i) {
     if (is_pinned(i)) columns.col(i).setZero();
@@ -58,10 +73,7 @@ std::optional<Uncertainty> UncertaintyOf(const Spec& spec, const Box& box, const
     unscaled.col(i).setConstant(NAN);
   }
 
-  const Index freedom = (weights.array() > 0).count() - rank;
-  const double variance =
-      freedom > 0 ? model.cost().Influences(residuals).squaredNorm() / static_cast<double>(freedom)
-                  : kInfinity;
+  const double variance = VarianceOf(model.cost(), residuals, weights, rank);
   RowMajorMatrix covariance = (unscaled.array() == 0).select(0, variance * unscaled);
   for (const size_t i : found.undetermined)
     covariance.diagonal()[static_cast<Index>(i)] = kInfinity;

@@ -9,7 +9,7 @@ namespace gradus::core {
 namespace {
 
 double BoundAt(const Vector& side, size_t i, double unbounded) {
-  return side.empty() ? unbounded : side[side.size() == 1 ? 0 : i];
+  return side.empty() ? unbounded : EntryFor(side, i);
 }
 
 // The least T at or above `bound` that is not subnormal: the state holds no subnormals, so

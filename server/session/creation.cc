@@ -124,11 +124,11 @@ absl::Status CheckDimension(const Limits& limits, size_t dimension) {
                      limits.max_dimension);
 }
 
-absl::Status CheckRequestId(const std::string& request_id) {
+absl::Status CheckRequestId(const std::string& request_id, std::string_view field) {
   constexpr size_t kLongestRequestId = 128;
   if (request_id.size() <= kLongestRequestId) return absl::OkStatus();
-  return core::Error(core::kBadRequest, "request_id has {} bytes; the most is {}",
-                     request_id.size(), kLongestRequestId);
+  return core::Error(core::kBadRequest, "{} has {} bytes; the most is {}", field, request_id.size(),
+                     kLongestRequestId);
 }
 
 Created Create(SessionTable& table, const Creation& creation) {

@@ -21,7 +21,7 @@ struct Creation {
 };
 
 absl::Status CheckDimension(const Limits& limits, size_t dimension);
-absl::Status CheckRequestId(const std::string& request_id);
+absl::Status CheckRequestId(const std::string& request_id, std::string_view field = "request_id");
 
 using Created = async::Task<absl::StatusOr<SessionTable::Handle>>;
 

@@ -6,8 +6,11 @@
 
 #include <cmath>
 
+#include "gradus/core/format/snapshot.h"
 #include "gradus/server/rpc/convert/incoming_step.h"
 #include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/session/creation.h"
+#include "gradus/server/session/past/copying.h"
 #include "gradus/server/store/segments.h"
 #include "gradus/server/store/sqlite/folder.h"
 #include "gradus/tests/fuzz/require.h"
@@ -51,6 +54,9 @@ void Fill(FuzzedDataProvider& input, Message& message, int depth = 0) {
         break;
       case FieldDescriptor::CPPTYPE_UINT32:
         reflection->SetUInt32(&message, field, whole);
+        break;
+      case FieldDescriptor::CPPTYPE_INT64:
+        if (!many) reflection->SetInt64(&message, field, static_cast<int64_t>(whole));
         break;
       case FieldDescriptor::CPPTYPE_BOOL:
         reflection->SetBool(&message, field, true);
@@ -108,9 +114,95 @@ bool Contribute(FuzzedDataProvider& input, const Call& call, const session::Sess
   return accepted;
 }
 
+// Claims, renews, reports or rewinds.
+bool Work(FuzzedDataProvider& input, const Call& call, const session::SessionState& state) {
+  const auto named = []<class Request>(Request request) {
+    request.set_session_id("a");
+    return request;
+  };
+  const int kind = input.ConsumeIntegralInRange(0, 7);
+  if (kind == 0) return Send(input, call, RewindSession, named(v1::RewindSessionRequest()));
+  if (kind == 1) {
+    v1::RenewLeaseRequest renew = named(v1::RenewLeaseRequest());
+    renew.set_lease_id("lease");
+    return Send(input, call, RenewLease, renew);
+  }
+  if (kind == 2) {
+    v1::ClaimJobsRequest claim = named(v1::ClaimJobsRequest());
+    Fill(input, claim);
+    claim.set_lease_id("lease");
+    claim.set_wait(false);
+    v1::ClaimJobsResponse response;
+    return async::Wait(ClaimJobs(call, claim, response)).ok();
+  }
+  std::vector<session::JobReport> reports;
+  for (const core::Request& request : state.run().Ask().requests) {
+    session::JobReport& report =
+        reports.emplace_back(session::JobReport{.step = state.next_step()});
+    const int fault = input.ConsumeIntegralInRange(0, 31);
+    report.evaluation = {.failed = fault == 1, .request = request.id + (fault == 2)};
+    if (request.want == core::Want::kValue) {
+      report.evaluation.value = Number(input);
+      continue;
+    }
+    std::vector<double> values((request.want == core::Want::kJacobian ? 16 : 4) + (fault == 3));
+    for (double& value : values) value = Number(input);
+    report.evaluation.gradient = core::Vector::Copy(values);
+    if (request.want >= core::Want::kResiduals) report.kind = request.want;
+    if (fault == 4) break;
+  }
+  const bool accepted = async::Wait((*call.Find("a"))->ReportJobs("", reports)).ok();
+  call.sessions.WaitForSnapshots();
+  return accepted;
+}
+
+// Gives whether the whole record can be read.
+bool ReadRecord(session::Session& session) {
+  const absl::StatusOr<session::Timeline> timeline = async::Wait(session.ReadTimeline(""));
+  if (!timeline.ok() || timeline->now.past().empty()) return timeline.ok();
+  for (session::EvaluationReader reader(*timeline, 0);;) {
+    const auto next = reader.Next();
+    if (!next.ok() || !*next) return next.ok();
+  }
+}
+
+// Imports the session with one record of its past dropped or renumbered, or none. A sound copy must
+// be taken, and reading any other that is taken must do no harm.
+void ImportCopy(FuzzedDataProvider& input, const Call& call, session::Session& session) {
+  const session::Timeline timeline = *async::Wait(session.ReadTimeline(""));
+  if (timeline.now.past().empty()) return;
+  format::Encoder encoder;
+  timeline.now.Write(encoder);
+  encoder.header().set_past_follows(true);
+  const format::Record snapshot = format::ToExport(encoder.Finish());
+  std::deque<store::NamedRecord> records;
+  session::PastReader reader(*timeline.records, timeline.now.past(), timeline.now.revision());
+  while (std::optional<store::NamedRecord> record = *reader.Next()) records.push_back(*record);
+  const int fault = records.empty() ? 0 : input.ConsumeIntegralInRange(0, 2);
+  if (fault > 0) {
+    const auto place = records.begin() + input.ConsumeIntegralInRange<int>(0, records.size() - 1);
+    place->revision += 1000;
+    records.erase(place + (fault == 1 ? 0 : 1), fault == 1 ? place + 1 : records.end());
+  }
+  const auto next = [&]() -> async::Task<absl::StatusOr<std::optional<store::NamedRecord>>> {
+    if (records.empty()) co_return std::nullopt;
+    store::NamedRecord record = std::move(records.front());
+    records.pop_front();
+    co_return record;
+  };
+  const core::ByteSource source = core::FromString(fmt::to_string(fmt::join(snapshot.parts(), "")));
+  const auto copy = async::Wait(session::Import(call.sessions, {.id = "b"}, source, next));
+  Require((copy.ok() && ReadRecord(**copy)) || fault > 0);
+  if (!copy.ok()) return;
+  async::Wait((*copy)->Rewind("", input.ConsumeIntegralInRange(0, 4), "")).IgnoreError();
+  call.sessions.WaitForSnapshots();
+  Require(async::Wait((*copy)->Delete("")).ok());
+}
+
 // Gives whether the request was accepted.
 bool SendAny(FuzzedDataProvider& input, const Call& call, const session::SessionState& state) {
-  const int kind = input.ConsumeIntegralInRange(0, 7);
+  const int kind = input.ConsumeIntegralInRange(0, 11);
+  if (kind > 7) return Work(input, call, state);
   if (kind == 0) {
     v1::UpdateSessionRequest update;
     update.set_session_id("a");
@@ -177,13 +269,16 @@ async::Task<absl::Status> Play(FuzzedDataProvider& input) {
   if (!Send(input, call, CreateSession, create)) co_return absl::OkStatus();
 
   session::SessionState state = *async::Wait(session->Copy());
-  while (input.remaining_bytes() > 0) {
+  // The last few bytes choose what happens to the copy.
+  while (input.remaining_bytes() > 4) {
     const bool accepted = SendAny(input, call, state);
     session::SessionState after = *async::Wait(session->Copy());
     // A round whose time is up is closed by any call.
     Require(accepted || state.policy().has_rounds() || Saved(after) == Saved(state));
     state = std::move(after);
   }
+  Require(ReadRecord(*session));
+  ImportCopy(input, call, *session);
   if (!state.policy().has_rounds() && session->UnloadIfIdle())
     Require(Saved(*async::Wait(session->Copy())) == Saved(state));
   co_return async::Wait(session->Delete(""));

@@ -49,7 +49,8 @@ struct Original {
       Pending pending = time == 2 ? Pending(*state.PrepareUpdate(state.settings()))
                                   : Pending(*state.PrepareStep(evaluation, {{}}));
       state.Reserve(pending);
-      revisions.push_back(log.Append(name, state, pending, time, std::nullopt));
+      Past past;
+      revisions.push_back(log.Append(name, state, pending, time, std::nullopt, past));
       state.Apply(std::move(pending), time);
     }
     return revisions;

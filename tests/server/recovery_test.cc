@@ -37,7 +37,8 @@ void CommitEdited(Service& service, const std::string& id, const core::Evaluatio
   Must(log.Replay(*service.store, head, state));
   PendingStep step = Must(state.PrepareStep(evaluation, {}));
   edit(step);
-  store::Revision revision = log.Append(head.name, state, step, Now(), std::nullopt);
+  Past past;
+  store::Revision revision = log.Append(head.name, state, step, Now(), std::nullopt, past);
   Must(service.store->Commit({&revision, 1}));
   service.Find(id)->UnloadIfIdle();
 }

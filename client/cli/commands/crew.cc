@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "gradus/client/cli/commands/objective.h"
+#include "gradus/client/cli/commands/process_group.h"
 #include "gradus/client/cli/formats/files.h"
 #include "gradus/client/cli/output/print.h"
 
@@ -20,8 +21,9 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-// A scheduler that sends SIGTERM waits at least ten seconds before it kills.
-constexpr Seconds kGrace{3};
+constexpr Seconds kGrace = ProcessGroup::kGrace;
+// A scheduler that signals every process may reach a command this long before its worker.
+constexpr Seconds kSignalLag{0.25};
 
 std::atomic<int> ending_signal = 0;
 
@@ -105,8 +107,9 @@ class Crew {
       const std::vector<Hand> hands = hands_;
       lock.unlock();
       for (size_t i = 0; i < hands.size(); ++i) {
-        if (hands[i].is_busy &&
-            ReasonOf(Renew(context_.client, hands[i], lease)) == "OTHER_SESSION")
+        if (!hands[i].is_busy) continue;
+        const absl::Status status = Renew(context_.client, hands[i], lease);
+        if (ReasonOf(status) == "OTHER_SESSION" || absl::IsNotFound(status))
           Abandon(hands_[i], hands[i].lease_id);
       }
       lock.lock();
@@ -123,7 +126,9 @@ class Crew {
       if (progress_.steps() > 0) line.Show(session_.id(), progress_);
     }
     is_ending_ = true;
-    SignalCommands(SIGTERM);
+    for (const Hand& hand : hands_) {
+      if (hand.group) hand.group->End();
+    }
     // A session that has stopped needs no lease back.
     if (ending_signal != 0 || !outcome_.ok()) {
       const std::vector<Hand> hands = hands_;
@@ -131,7 +136,7 @@ class Crew {
       GiveBack(hands);
       lock.lock();
     }
-    if (!changed_.wait_for(lock, kGrace, [&] { return !IsAnyoneBusy(); })) SignalCommands(SIGKILL);
+    changed_.wait_for(lock, kGrace + kSignalLag, [&] { return !IsAnyoneBusy(); });
     if (!outcome_.ok()) return outcome_;
     return progress_;
   }
@@ -141,9 +146,8 @@ class Crew {
   struct Hand {
     std::string uid;
     std::string lease_id;
-    bool is_abandoned = false;  // Its job is from before a rewind.
-    bool is_busy = false;       // It is running a command, or reporting.
-    pid_t process = 0;
+    std::shared_ptr<ProcessGroup> group;  // It is ended to cut the command short.
+    bool is_busy = false;                 // It is running a command, or reporting.
   };
 
   // Gives whether there may be more to do.
@@ -157,7 +161,10 @@ class Crew {
       const std::lock_guard lock(mutex_);
       if (is_ending_) return false;
       claim.set_session_uid(uid_);
-      hand = {.uid = uid_, .lease_id = claim.lease_id()};
+      hand = {.uid = uid_, .lease_id = claim.lease_id(), .group = hand.group};
+      if (!hand.group || hand.group->has_ended()) {
+        GRADUS_ASSIGN_OR_RETURN(hand.group, ProcessGroup::Start());
+      }
     }
     GRADUS_ASSIGN_OR_RETURN(const v1::ClaimJobsResponse claimed, context_.client.ClaimJobs(claim));
     std::unique_lock lock(mutex_);
@@ -182,16 +189,9 @@ class Crew {
                : told;
   }
 
-  absl::Status RunAndReport(Hand& hand, const v1::Job& job, const std::string& uid) {
-    bool was_cut_short = false;
+  absl::Status RunAndReport(const Hand& hand, const v1::Job& job, const std::string& uid) {
     JobPlace place{
-        .number = job.number(), .leads_group = true, .errors_fail = options_.errors_fail};
-    place.on_process = [&](pid_t process) {
-      const std::lock_guard lock(mutex_);
-      hand.process = process;
-      was_cut_short = ending_signal != 0 || has_signalled_ || hand.is_abandoned;
-      if (was_cut_short && process != 0) kill(-process, SIGTERM);
-    };
+        .number = job.number(), .group = hand.group->id(), .errors_fail = options_.errors_fail};
     if (!options_.folder.empty() || !options_.template_folder.empty()) {
       GRADUS_ASSIGN_OR_RETURN(place.folder, MakeFolder(options_, job));
     }
@@ -199,7 +199,10 @@ class Crew {
     const absl::StatusOr<TextEvaluation> evaluation =
         Evaluate(context_.after_dashes, Eigen::VectorXd::Map(point.data(), point.size()),
                  job.step(), job.want(), place);
+    if (options_.errors_fail && evaluation.ok() && evaluation->undefined)
+      std::this_thread::sleep_for(kSignalLag);
     // A command that catches the signal may print half of its results, and still exit with 0.
+    const bool was_cut_short = WasCutShort(hand);
     absl::Status status;
     if (!was_cut_short && !evaluation.ok()) {
       return core::Error(kCommandFailed, "{}. The job has been given back{}",
@@ -219,6 +222,11 @@ class Crew {
     if (!place.folder.empty() && !options_.keeps_folders && !absl::IsInvalidArgument(status))
       std::filesystem::remove_all(place.folder, ignored);
     return status;
+  }
+
+  bool WasCutShort(const Hand& hand) {
+    const std::lock_guard lock(mutex_);
+    return ending_signal != 0 || hand.group->has_ended();
   }
 
   // A rewind changes the uid and keeps the time of creation.
@@ -242,10 +250,7 @@ class Crew {
 
   void Abandon(Hand& hand, const std::string& lease_id) {
     const std::lock_guard lock(mutex_);
-    if (hand.lease_id != lease_id) return;
-    // A command that has ignored the first signal is killed at the next renewal.
-    const bool is_second = std::exchange(hand.is_abandoned, true);
-    if (hand.process != 0) kill(-hand.process, is_second ? SIGKILL : SIGTERM);
+    if (hand.lease_id == lease_id) hand.group->End();
   }
 
   void GiveBack(const std::vector<Hand>& hands) const {
@@ -257,14 +262,8 @@ class Crew {
     }
   }
 
-  // These two need the mutex.
+  // It needs the mutex.
   bool IsAnyoneBusy() const { return std::ranges::any_of(hands_, &Hand::is_busy); }
-  void SignalCommands(int signal) {
-    has_signalled_ = true;
-    for (const Hand& hand : hands_) {
-      if (hand.process != 0) kill(-hand.process, signal);
-    }
-  }
 
   const Context context_;
   const v1::Session session_;
@@ -276,7 +275,6 @@ class Crew {
   std::string uid_ = session_.uid();
   v1::Progress progress_;
   bool is_ending_ = false;
-  bool has_signalled_ = false;
   absl::Status outcome_;
 };
 

@@ -44,7 +44,8 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
   posix_spawn_file_actions_init(&actions);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  if (job.leads_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setpgroup(&attributes, job.group);
+  if (job.group != 0) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   const absl::Cleanup release = [&] {
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -75,11 +76,6 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
     return core::Error(kCommandFailed, "cannot start {}: {}", core::Quote(command[0]),
                        std::generic_category().message(error));
   }
-  // The process stays unreaped until its id is withdrawn, so that no signal can reach another.
-  job.on_process(child);
-  siginfo_t ignored{};
-  TEMP_FAILURE_RETRY(waitid(P_PID, child, &ignored, WEXITED | WNOWAIT));
-  job.on_process(0);
   int ending = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &ending, 0)) < 0) {
     return core::Error(kCommandFailed, "cannot tell how the command ended: {}",
@@ -98,11 +94,13 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
 constexpr int kUndefinedExit = 33;
 constexpr int kFirstExitOfOthers = 125;
 
-// Reads a value alone, or residuals or a Jacobian, whose length the server checks.
+// Reads a value alone, or residuals or a Jacobian. The server checks their length, and knows which
+// of them may be NaN.
 absl::StatusOr<TextEvaluation> ParseOutputs(std::string_view text, v1::Want want) {
   GRADUS_ASSIGN_OR_RETURN(const Numbers numbers, ParseNumbers(text));
   const std::vector<double>& values = numbers.values;
-  if (std::ranges::any_of(values, [](double value) { return std::isnan(value); }))
+  const auto nans = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+  if (nans > 0 && (want == v1::WANT_VALUE || nans == std::ssize(values)))
     return TextEvaluation{.undefined = true};
   if (want != v1::WANT_VALUE)
     return TextEvaluation{.gradient = Eigen::VectorXd::Map(values.data(), std::ssize(values))};

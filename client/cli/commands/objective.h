@@ -4,7 +4,6 @@
 
 #include <sys/types.h>
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,12 +18,9 @@ std::string HelpOnCommand();
 // What only the command of a job has.
 struct JobPlace {
   uint32_t number = 0;
-  std::string folder;  // If it is set, the command runs there.
-  bool leads_group =
-      false;  // The command gets a process group, so that a signal can reach its children.
-  bool errors_fail = false;  // Any exit code but 0 then means that the objective is undefined.
-  // It is told the command's process id when that has started, and 0 when it has ended.
-  std::function<void(pid_t)> on_process = [](pid_t /*id*/) {};
+  std::string folder;        // If it is set, the command runs there.
+  pid_t group = 0;           // If it is set, the command joins this process group.
+  bool errors_fail = false;  // Exit codes 1 to 124 then mean that the objective is undefined.
 };
 
 // Runs `command` once, with no shell, and reads what it prints. Residuals or a Jacobian come in

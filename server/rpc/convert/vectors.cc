@@ -34,7 +34,7 @@ template <class Narrow>
 absl::StatusOr<core::Vector> RoundTo(const session::ShownPoint& shown, std::string_view type_name) {
   const auto& [point, bounds, is_compared] = shown;
   const auto side = [](const core::Vector& values, size_t i, double unbounded) {
-    return values.empty() ? unbounded : values[values.size() == 1 ? 0 : i];
+    return values.empty() ? unbounded : core::EntryFor(values, i);
   };
   core::Vector rounded = core::Vector::Allocate(core::DataType::kFloat32, point.size());
   const std::span<float> out = rounded.mutable_values<float>();

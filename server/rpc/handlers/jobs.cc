@@ -5,6 +5,7 @@
 #include "gradus/core/format/spec.h"
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/handlers/handlers.h"
+#include "gradus/server/session/creation.h"
 
 namespace gradus::rpc {
 namespace {
@@ -22,11 +23,7 @@ absl::StatusOr<std::chrono::microseconds> LengthOf(const google::protobuf::Durat
 }
 
 absl::StatusOr<session::Claim> ClaimFrom(const v1::ClaimJobsRequest& request) {
-  constexpr size_t kLongestLeaseId = 128;
-  if (request.lease_id().size() > kLongestLeaseId) {
-    return core::Error(core::kBadRequest, "lease_id has {} bytes; the most is {}",
-                       request.lease_id().size(), kLongestLeaseId);
-  }
+  GRADUS_RETURN_IF_ERROR(session::CheckRequestId(request.lease_id(), "lease_id"));
   session::Claim claim{
       .lease_id = request.lease_id().empty() ? session::NewUid() : request.lease_id(),
       .lease = std::chrono::minutes(10),

@@ -119,7 +119,9 @@ void EvaluationReader::Keep(const PendingStep& step, Timestamp time) {
     kept.request.point = core::Gather(request->point, *evaluation.rows, run.spec().row_size);
   if (state.policy().asynchronous() != nullptr) kept.request.point = {};
   if (request->want == core::Want::kResiduals && !evaluation.failed)
-    kept.evaluation.value = core::CostOf(run.spec(), evaluation.gradient);
+    kept.evaluation.value = core::CostOf(
+        run.spec(),
+        core::WithoutMissing(run.spec().fit, evaluation.gradient.As(run.spec().data_type)));
   waiting_bytes_ +=
       evaluation.gradient.bytes().size() + (request->nudge ? 0 : request->point.bytes().size());
 }

@@ -53,8 +53,7 @@ void Draft::Add(Pending&& pending) {
   if (state.policy().ephemeral) {
     KeepInMemory(pending);
   } else {
-    revisions_.push_back(log_.Append(cache_->name_, state, pending, time_, expires_));
-    past_ = state.PastAfter(pending, revisions_.back().record.size());
+    revisions_.push_back(log_.Append(cache_->name_, state, pending, time_, expires_, past_));
   }
   // This comes last, since a snapshot in memory may just have taken a share in the state's tables.
   state.Reserve(pending);
@@ -78,8 +77,8 @@ void Draft::KeepInMemory(const Pending& pending) {
     in_memory_->Add(store::RecordKind::kSnapshot, state.revision(),
                     log_.Start(cache_->name_, state, expires_).record);
   }
-  store::Record entry = log_.Append(cache_->name_, state, pending, time_, expires_).record;
-  past_ = state.PastAfter(pending, entry.size(), room);
+  store::Record entry =
+      log_.Append(cache_->name_, state, pending, time_, expires_, past_, room).record;
   in_memory_->Add(store::RecordKind::kEntry, state.revision() + 1, std::move(entry));
 }
 

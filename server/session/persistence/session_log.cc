@@ -192,15 +192,15 @@ store::Revision SessionLog::Start(const store::SessionName& name, const SessionS
 
 store::Revision SessionLog::Append(const store::SessionName& name, const SessionState& state,
                                    const Pending& pending, Timestamp time,
-                                   std::optional<Timestamp> expires) {
+                                   std::optional<Timestamp> expires, Past& past, uint64_t room) {
   format::Encoder encoder;
   // An entry with no state passes on the vectors of the one before, for the next to refer to.
   if (!HasResult(pending)) encoder.table() = previous_vectors();
   WriteEntry(state, pending, time, encoder);
   store::Record record = ToStore(encoder.Finish(previous_vectors()));
   const format::OnArena<proto::Summary> summary;
-  state.DescribeAfter(pending, time, state.PastAfter(pending, record.size()),
-                      *summary->mutable_session());
+  past = state.PastAfter(pending, record.size(), room);
+  state.DescribeAfter(pending, time, past, *summary->mutable_session());
   summary->set_footprint(state.FootprintAfter(pending));
   store::Revision revision{.previous_head = head_checksum_,
                            .head = MakeHead(name, *summary, expires),

@@ -30,8 +30,10 @@ class SessionLog {
   // These three give the revision to commit, and move this log past it.
   store::Revision Start(const store::SessionName& name, const SessionState& state,
                         std::optional<Timestamp> expires);
+  // It also sets `past` to the session's after this entry, which may take up to `room`.
   store::Revision Append(const store::SessionName& name, const SessionState& state,
-                         const Pending& pending, Timestamp time, std::optional<Timestamp> expires);
+                         const Pending& pending, Timestamp time, std::optional<Timestamp> expires,
+                         Past& past, uint64_t room = UINT64_MAX);
   // This one is a snapshot of a state that has gone back, which must be at the next revision.
   store::Revision Branch(const store::SessionName& name, const SessionState& state,
                          std::optional<Timestamp> expires);

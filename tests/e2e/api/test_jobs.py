@@ -223,7 +223,7 @@ def test_worker_follows_a_rewind_and_ends_with_the_session(server, client, name,
     assert session.progress.state == "converged"
 
 
-@pytest.mark.parametrize("event", ["SIGTERM", "rewind"])
+@pytest.mark.parametrize("event", ["SIGTERM", "SIGKILL", "rewind", "delete"])
 def test_children_of_a_command_end_with_its_job(server, client, name, tmp_path, event):
     session, ticks = fit(client, session_id=name), tmp_path / "ticks"
     script = f"mkdir {tmp_path}/once && (for i in $(seq 600); do echo >> {ticks}; sleep 0.1; done) ; true"
@@ -242,12 +242,38 @@ def test_children_of_a_command_end_with_its_job(server, client, name, tmp_path, 
     ]
     with subprocess.Popen(command, env=clean_environment()) as worker:
         wait_until(ticks.exists)
-        worker.terminate() if event == "SIGTERM" else session.rewind(0)
+        {
+            "SIGTERM": worker.terminate,
+            "SIGKILL": worker.kill,
+            "rewind": lambda: session.rewind(0),
+            "delete": session.delete,
+        }[event]()
         worker.wait(30)  # After a rewind, the next command prints nothing, and so ends the worker.
     time.sleep(0.3)
     before = ticks.read_text()
     time.sleep(0.5)
     assert ticks.read_text() == before
+
+
+def test_command_that_is_signalled_before_its_worker_is_no_failed_job(server, client, name):
+    session = fit(client, session_id=name)
+    script = "(sleep 0.05; kill $PPID) & exit 1"
+    server.cli("work", name, "--errors-fail", "--", "sh", "-c", script, expect=-signal.SIGTERM)
+    assert (list(session.evaluations()), session.claim(wait=False).number) == ([], 0)
+
+
+def test_command_may_print_nan_for_a_residual_with_no_weight(server, name, tmp_path):
+    (tmp_path / "weights").write_text("1\n0\n1\n")
+    options = "--method", "levenberg_marquardt", "--dimension", 1, "--weights", tmp_path / "weights"
+    model = '{ printf "%.17g nan %.17g", $1 - 1, $1 - 3 }'
+    assert server.json("run", name, *options, "--", "awk", model)["solution"] == pytest.approx([2])
+
+
+def test_nan_alone_fails_a_job_of_a_fit(client):
+    session = fit(client)
+    for job, nan in zip(claim_all(session), [np.nan, [np.nan], np.array([np.nan])], strict=True):
+        job.report(nan)
+    assert [evaluation.failed for evaluation in session.evaluations()] == [True] * 3
 
 
 def test_template_is_copied_but_never_into_itself(server, client, name, tmp_path):

@@ -1,6 +1,7 @@
 """`gradus.least_squares`, and `minimize` from values alone. SciPy and NumPy give the expected values."""
 
 import concurrent.futures
+import threading
 
 import numpy as np
 import pytest
@@ -221,15 +222,83 @@ def test_rate_whose_amplitude_starts_small_does_not_run_off(client, start):
     assert (fit.success, fit.x) == (True, pytest.approx(BEST, rel=1e-5)), fit.message
 
 
-def test_missing_observation_with_no_weight_is_left_out(client):
+def test_missing_observation_with_no_weight_is_left_out(client, name):
     is_there = np.arange(40) != 7
     observed = np.where(is_there, OBSERVED, np.nan)
     x, covariance = scipy.optimize.curve_fit(curve, T[is_there], OBSERVED[is_there], START, **TIGHT)
-    fit = gradus.least_squares(residuals, START, args=(observed,), weights=is_there, client=client)
+    fit = gradus.least_squares(
+        residuals, START, args=(observed,), weights=is_there, session_id=name, client=client
+    )
     assert (fit.x, fit.covariance) == (
         pytest.approx(x, rel=1e-6),
         pytest.approx(covariance, rel=1e-3),
     )
+    first = next(client.open(name).evaluations())
+    assert first.value == pytest.approx((residuals(START)[is_there] ** 2).sum() / 2)
+
+
+@pytest.mark.parametrize(
+    ("epoch", "span"), [(1.7e9, 60), (1.7e9, 3600), (2459000, 0.3), (2459000, 1)]
+)
+@pytest.mark.parametrize("start", [[0, 0], [0, 5], [1, 1]])
+def test_line_through_timestamps_is_found(client, epoch, span, start):
+    since = np.linspace(0, span, 100)
+    for seed in range(3):
+        seen = 10 * since / span + np.random.default_rng(seed).normal(0, 0.1, 100)
+        least = np.polyfit(since, seen, 1, full=True)[1][0] / 2
+        fit = gradus.least_squares(
+            lambda p, seen=seen: p[0] * (epoch + since) + p[1] - seen, start, client=client
+        )
+        assert (fit.success, fit.cost) == (True, pytest.approx(least, rel=1e-3)), fit.message
+        assert fit.nfev < 500
+
+
+@pytest.mark.parametrize(
+    ("loss", "noise"),
+    [("soft_l1", 1), ("soft_l1", 10), ("huber", 3), ("cauchy", 1), ("arctan", 0.5)],
+)
+def test_standard_errors_under_a_robust_loss_are_the_spread_of_repeats(client, loss, noise):
+    design = np.vander(np.linspace(-1, 1, 100), 2)
+    fits = [
+        gradus.least_squares(
+            lambda p, seen=seen: design @ p - seen,
+            [0, 0],
+            lambda _: design,
+            loss=loss,
+            client=client,
+        )
+        for seen in np.random.default_rng(0).normal(0, noise, (50, 100))
+    ]
+    deviations = np.array([fit.x / fit.standard_errors for fit in fits])
+    assert np.sqrt((deviations**2).mean()) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("kind", ["map", "futures"])
+def test_run_that_raises_loses_none_of_those_beside_it(client, name, kind):
+    finished, together = [], threading.Barrier(3)
+
+    def model(x, is_mended):
+        if not is_mended and len(finished) >= 3:
+            together.wait(30)
+            if x[0] != START[0]:
+                raise OSError("the licence server is down")
+        finished.append(tuple(x))
+        return residuals(x)
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        workers = pool.map if kind == "map" else lambda f, xs: [pool.submit(f, x) for x in xs]
+        with pytest.raises(OSError, match="licence"):
+            gradus.least_squares(
+                model, START, args=(False,), workers=workers, session_id=name, client=client
+            )
+    kept = [tuple(evaluation.point) for evaluation in client.open(name).evaluations()]
+    assert (len(finished), sorted(kept)) == (5, sorted(finished))
+
+
+def test_rerun_may_tighten_xtol(client, name):
+    loose = gradus.least_squares(residuals, START, xtol=1e-2, session_id=name, client=client)
+    tight = gradus.least_squares(residuals, START, xtol=1e-10, session_id=name, client=client)
+    assert (tight.nfev > loose.nfev, tight.x) == (True, pytest.approx(BEST, rel=1e-6))
 
 
 def test_model_that_fails_at_random_is_still_fitted(client):
@@ -280,6 +349,8 @@ def test_large_jacobian_crosses_in_chunks(client):
         ({"loss": "hubert"}, "no loss"),
         ({"bounds": (2, 3)}, "outside its bounds"),
         ({"jac": lambda x: jacobian(x).T}, "needs a row of 3"),
+        ({"x_scale": "jak"}, "x_scale"),
+        ({"max_nfev": 0}, "max_nfev"),
         ({"workers": 0}, "workers is 0"),
         ({"args": (np.nan,)}, "not finite in the initial point"),
     ],

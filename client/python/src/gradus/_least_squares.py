@@ -66,6 +66,10 @@ def _box(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     }
 
 
+def _zero_missing(residuals: Array) -> Array:
+    return np.where(np.isfinite(residuals), residuals, 0)
+
+
 @dataclasses.dataclass
 class _Model:
     """Answers a session's jobs with the user's functions."""
@@ -98,10 +102,7 @@ class _Model:
                 np.isfinite(residuals).all() or self.has_weights
             ):
                 raise InvalidArgument("Residuals are not finite in the initial point.")
-            is_failure = residuals.size == 1 and np.isnan(residuals).all()
-            answer = job.answer(None, residuals=None if is_failure else residuals)
-            answer.report.failed = bool(is_failure)
-            yield answer
+            yield job.answer(None, residuals=residuals)
 
     def residuals_at(self, x: Array) -> Array:
         self.runs += 1
@@ -115,9 +116,8 @@ class _Model:
         now = self.residuals_at(x)
         if now.shape != seen.shape:
             return False
-        error = np.linalg.norm(
-            (np.nan_to_num(now) if self.has_weights else now) - np.nan_to_num(seen)
-        )
+        seen = _zero_missing(seen)
+        error = np.linalg.norm((_zero_missing(now) if self.has_weights else now) - seen)
         if error <= _run.SAME[x.dtype] * np.linalg.norm(seen):
             return True
         return bool(error <= _run.NOISE_MARGIN * np.linalg.norm(self.residuals_at(x) - now))
@@ -224,8 +224,12 @@ def least_squares(
         raise InvalidArgument(
             "loss is a function, but the server computes the loss; give the name of one"
         )
+    if isinstance(x_scale, str) and x_scale != "jac":
+        raise InvalidArgument("`x_scale` must be 'jac' or array_like with positive numbers.")
+    if max_nfev is not None and max_nfev <= 0:
+        raise InvalidArgument("`max_nfev` must be None or positive integer.")
     start = np.atleast_1d(as_real(x0, "x0")).astype(np.float64)
-    args = tuple(args) if isinstance(args, tuple | list) else (args,)
+    args = tuple(args) if np.iterable(args) else (args,)
     calls = [
         Call(functools.partial(f, **kwargs) if kwargs else f, args)
         for f in (fun, jac)
@@ -233,7 +237,6 @@ def least_squares(
     ]
     by_scipy_names = {
         "value_tolerance": ftol,
-        "step_tolerance": xtol,
         "gradient_tolerance": gtol,
         "scales": None if isinstance(x_scale, str) else x_scale,
         "relative_step": None if callable(jac) else diff_step,
@@ -247,6 +250,9 @@ def least_squares(
         chosen["fingerprint"] = fingerprint(*calls)
     chosen |= {name: value for name, value in settings.items() if name not in _IGNORED}
 
+    # A rerun may change it, so it is no part of the request by which a session is known.
+    step_tolerance = chosen.pop("step_tolerance", xtol)
+
     with contextlib.ExitStack() as cleanup:
         pool = _jobs.Pool(workers, cleanup)
         client = client or cleanup.enter_context(Client())
@@ -255,6 +261,11 @@ def least_squares(
         )
         if session_id is None:
             cleanup.callback(_session.discard, session)
+        if (
+            step_tolerance is not None
+            and step_tolerance != session.describe().spec.method.levenberg_marquardt.step_tolerance
+        ):
+            session.update(step_tolerance=step_tolerance)
         line = ProgressLine(session_id or _METHOD, True if verbose else disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
         model = _Model(
