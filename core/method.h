@@ -27,7 +27,11 @@ struct Obstacle {
   absl::Status refusal;      // If this is an error, the step is refused.
 };
 
-// An optimisation method with its settings. It holds no state, so one may serve many threads.
+// What a method may be able to say of its solution, beyond the progress.
+enum class Derived : uint8_t { kGradient, kCovariance, kStandardErrors, kCorrelations };
+
+// An optimisation method with its settings. No result depends on an earlier call, and one may serve
+// many threads.
 class Method {
  public:
   virtual ~Method() = default;
@@ -42,6 +46,8 @@ class Method {
                                         Change& change) const = 0;
 
   virtual Vector Solution(const State& state) const = 0;
+  // It is empty where the method has no such thing, or none yet.
+  virtual Vector Derive(const State& /*state*/, Derived /*what*/) const { return {}; }
 
   // The user's stop rules as they apply to `state`. A method may add a default tolerance, or remove
   // one that its latest evaluation cannot be trusted to meet.

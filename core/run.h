@@ -39,6 +39,7 @@ class Run {
   const Request* FindRequest(uint32_t id) const;
   bool IsAnswered(uint32_t id) const;
   Vector Solution() const { return method_->Solution(state_); }
+  Vector Derive(Derived what) const { return method_->Derive(state_, what); }
 
   // Takes the answer to one request. When it is the last, the method makes a step.
   absl::Status Step(const Evaluation& evaluation);

@@ -86,6 +86,12 @@ class DifferenceAdapter final : public Method {
 
   Vector Solution(const State& state) const override { return method_->Solution(Unwrapped(state)); }
 
+  Vector Derive(const State& state, Derived what) const override {
+    if (what != Derived::kGradient || std::holds_alternative<FitState>(state.method))
+      return method_->Derive(state, what);
+    return state.differences ? state.differences->last_gradient : Vector();
+  }
+
   StopRules RulesInForce(const State& state, StopRules rules) const override {
     return method_->RulesInForce(Unwrapped(state), rules);
   }

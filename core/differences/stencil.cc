@@ -384,6 +384,15 @@ void Stencil::WeighJacobian() {
     state_.response = std::max(response, state_.magnitude);
   const double share = has_given_steps() ? std::sqrt(epsilon_) : Share();
   state_.relative_error = state_.central ? share * share : share;
+  // A forward difference that had to be shortened has that much more of the rounding in it.
+  for (size_t i = 0; i < state_.own_lengths.size() && !state_.central; ++i) {
+    if (state_.own_lengths[i] >= 0) continue;
+    Vector column = Vector::Allocate(DataType::kFloat64, largest.size());
+    for (size_t row = 0; row < column.size(); ++row)
+      column.mutable_values<double>()[row] = state_.derivatives[row * n + i];
+    const double change = -state_.own_lengths[i] * LengthOf(column);
+    if (change > Noise()) state_.relative_error = std::max(state_.relative_error, Noise() / change);
+  }
 }
 
 }  // namespace gradus::core

@@ -101,7 +101,7 @@ absl::StatusOr<Obstacle> FitStep::Tell(const Evaluation& evaluation) {
 // ---- Measures.
 
 double FitStep::RelativeSize(const LinearModel& model, const VectorXd& step) const {
-  const VectorXd lengths = model.ColumnLengths();
+  const VectorXd& lengths = model.ColumnLengths();
   const VectorXd x = ToEigen(fit_.iterate.point);
   const double contributions = lengths.cwiseProduct(x).stableNorm();
   double largest = 0;
@@ -442,13 +442,13 @@ void FitStep::ForgetProgress() {
 
 void FitStep::NameUndetermined() {
   constexpr size_t kMostNamed = 8;
-  const std::optional<Uncertainty> found = UncertaintyOf(spec_, box_, state_);
-  if (!found || found->undetermined.empty()) return;
+  const Indices undetermined = fit_.jacobian.empty() ? Indices() : Undetermined(Model());
+  if (undetermined.empty()) return;
   std::vector<std::string> names;
-  for (const size_t index : found->undetermined) {
+  for (const Eigen::Index index : undetermined) {
     if (names.size() < kMostNamed) names.push_back(NameOf(spec_, index));
   }
-  const size_t others = found->undetermined.size() - names.size();
+  const size_t others = undetermined.size() - names.size();
   state_.progress.stop_reason +=
       fmt::format(". The data do not determine {}{}", fmt::join(names, ", "),
                   others > 0 ? fmt::format(" and {} more", others) : "");

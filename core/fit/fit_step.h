@@ -15,8 +15,12 @@ namespace gradus::core {
 // It changes the state in place, whose method must be a FitState.
 class FitStep {
  public:
-  FitStep(const Spec& spec, const Box& box, State& state)
-      : spec_(spec), box_(box), state_(state), fit_(std::get<FitState>(state.method)) {}
+  FitStep(const Spec& spec, const Box& box, FactorisationCache& cache, State& state)
+      : spec_(spec),
+        box_(box),
+        cache_(cache),
+        state_(state),
+        fit_(std::get<FitState>(state.method)) {}
 
   // Takes the answer to the query, and makes the next query.
   absl::StatusOr<Obstacle> Tell(const Evaluation& evaluation);
@@ -48,7 +52,7 @@ class FitStep {
   void AskAtIterate();
   void MoveTo(const FitPoint& point);
 
-  LinearModel Model() const { return {spec_, box_, state_}; }
+  LinearModel Model() const { return {spec_, box_, state_, cache_}; }
   double CostOf(const FitPoint& at) const { return Cost(spec_.fit)(ToEigen(at.residuals)); }
   bool is_fresh() const { return fit_.anchor.point == fit_.iterate.point; }
   bool is_rough() const { return state_.differences && !state_.differences->central; }
@@ -63,6 +67,7 @@ class FitStep {
 
   const Spec& spec_;
   const Box& box_;
+  FactorisationCache& cache_;
   State& state_;
   FitState& fit_;
 };

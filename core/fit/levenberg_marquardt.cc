@@ -6,6 +6,7 @@
 
 #include "gradus/core/evaluation.h"
 #include "gradus/core/fit/fit_step.h"
+#include "gradus/core/fit/uncertainty.h"
 #include "gradus/core/settings/hyperparameters.h"
 #include "gradus/core/settings/stop_rules.h"
 
@@ -26,11 +27,22 @@ class LevenbergMarquardt final : public Method {
 
   absl::StatusOr<Obstacle> Tell(const State& /*state*/, std::span<const Evaluation> answers,
                                 Change& change) const override {
-    return FitStep(spec_, box_, change.state).Tell(answers.front());
+    return StepIn(change.state).Tell(answers.front());
   }
 
   Vector Solution(const State& state) const override {
     return std::get<FitState>(state.method).iterate.point;
+  }
+
+  Vector Derive(const State& state, Derived what) const override {
+    if (std::get<FitState>(state.method).jacobian.empty()) return {};
+    if (what == Derived::kGradient) {
+      const Box unbounded;
+      return FromEigen(LinearModel(spec_, unbounded, state, cache_).FreeGradient());
+    }
+    const Uncertainty found = UncertaintyOf(LinearModel(spec_, box_, state, cache_));
+    if (what == Derived::kStandardErrors) return found.standard_errors;
+    return what == Derived::kCovariance ? found.covariance : found.correlations;
   }
 
   // Between two Jacobians, the progress shows the gradient of an earlier point.
@@ -45,7 +57,7 @@ class LevenbergMarquardt final : public Method {
 
   void OnStopOrReopen(const State& /*before*/, bool stalled, Change& change) const override {
     if (stalled) AskAgain(change.state);
-    if (!change.state.progress.running()) FitStep(spec_, box_, change.state).NameUndetermined();
+    if (!change.state.progress.running()) StepIn(change.state).NameUndetermined();
   }
 
   bool OnSpecChanged(const Spec& before, State& state) const override {
@@ -53,7 +65,7 @@ class LevenbergMarquardt final : public Method {
                                  spec_.scales == before.scales &&
                                  spec_.hyperparameters == before.hyperparameters;
     if (is_same_problem) return true;
-    FitStep(spec_, box_, state).ForgetProgress();
+    StepIn(state).ForgetProgress();
     if (!state.progress.running()) AskAgain(state);
     return false;
   }
@@ -64,7 +76,7 @@ class LevenbergMarquardt final : public Method {
     AskAgain(state);
   }
 
-  void AskAgain(State& state) const override { FitStep(spec_, box_, state).AskAgain(); }
+  void AskAgain(State& state) const override { StepIn(state).AskAgain(); }
 
   bool IsValidState(const State& state) const override {
     const auto* fit = std::get_if<FitState>(&state.method);
@@ -88,8 +100,11 @@ class LevenbergMarquardt final : public Method {
   }
 
  private:
+  FitStep StepIn(State& state) const { return {spec_, box_, cache_, state}; }
+
   const Spec spec_;
   const Box box_;
+  mutable FactorisationCache cache_;
 };
 
 absl::Status Complete(Spec& spec, size_t dimension) {
@@ -166,12 +181,6 @@ absl::Status CheckWeights(const Spec& spec, size_t residuals) {
 
 double CostOf(const Spec& spec, const Vector& residuals) {
   return Cost(spec.fit)(ToEigen(residuals.As(DataType::kFloat64)));
-}
-
-Vector CostGradient(const Spec& spec, const State& state) {
-  if (std::get<FitState>(state.method).jacobian.empty()) return {};
-  const Box unbounded;
-  return FromEigen(LinearModel(spec, unbounded, state).FreeGradient());
 }
 
 // The answers of central differences are two matrices. Then come the derivatives and their copy,

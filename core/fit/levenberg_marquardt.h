@@ -20,8 +20,6 @@ Vector WithoutMissing(const Fit& fit, const Vector& answer);
 absl::Status CheckWeights(const Spec& spec, size_t residuals);
 
 double CostOf(const Spec& spec, const Vector& residuals);
-// The cost's gradient at the iterate, by the latest Jacobian. It is empty if there is none.
-Vector CostGradient(const Spec& spec, const State& state);
 
 // The most memory that the matrices of a fit take, in the middle of a step.
 size_t FitBytes(size_t residuals, size_t dimension);

@@ -1,5 +1,6 @@
 #include "gradus/core/fit/linear_model.h"
 
+#include <Eigen/Jacobi>
 #include <algorithm>
 #include <cmath>
 
@@ -51,18 +52,24 @@ struct Penalised {
   double curvature;  // zᵀ(BᵀB + λI)⁻¹z, which is minus half the derivative of ‖z‖² in λ.
 };
 
-// Minimises ‖Bz + c‖² + λ‖z‖².
+// Minimises ‖Bz + c‖² + λ‖z‖², for an upper triangle B that may have further columns. Each row of
+// √λ I in turn is rotated into the triangle (Moré, 1978), and c goes along as a last column.
 Penalised SolvePenalised(const MatrixXd& b, const VectorXd& c, double damping) {
   const Index n = b.cols();
-  MatrixXd stacked(b.rows() + n, n);
-  stacked << b, std::sqrt(damping) * MatrixXd::Identity(n, n);
-  VectorXd right = VectorXd::Zero(stacked.rows());
-  right.head(c.size()) = -c;
-  const Eigen::ColPivHouseholderQR<MatrixXd> qr(stacked);
-  right.applyOnTheLeft(qr.householderQ().adjoint());
-  const auto r = qr.matrixR().topRows(n).triangularView<Eigen::Upper>();
-  const VectorXd pivoted = r.solve(right.head(n));
-  return {qr.colsPermutation() * pivoted, r.transpose().solve(pivoted).squaredNorm()};
+  RowMajorMatrix rows = RowMajorMatrix::Zero(n + 1, n + 1);
+  rows.topRows(b.rows()) << b, -c;
+  for (Index j = 0; j < n; ++j) {
+    rows.row(n).setZero();
+    rows(n, j) = std::sqrt(damping);
+    for (Index k = j; k < n; ++k) {
+      Eigen::JacobiRotation<double> rotation;
+      rotation.makeGivens(rows(k, k), rows(n, k));
+      rows.rightCols(n + 1 - k).applyOnTheLeft(k, n, rotation.adjoint());
+    }
+  }
+  const auto r = rows.topLeftCorner(n, n).triangularView<Eigen::Upper>();
+  const VectorXd z = r.solve(VectorXd(rows.col(n).head(n)));
+  return {z, r.transpose().solve(z).squaredNorm()};
 }
 
 // Finds the λ at which ‖z‖ is the radius, by Newton's method on 1/‖z‖, which is nearly linear in λ.
@@ -85,21 +92,15 @@ DampedStep SolveOnRadius(const MatrixXd& b, const VectorXd& c, double radius) {
 
 }  // namespace
 
-Factorisation::Factorisation(MatrixXd columns, double tolerance) {
-  lengths = columns.colwise().stableNorm();
-  lengths = (lengths.array() > 0).select(lengths, 1);
-  columns.array().rowwise() /= lengths.transpose().array();
-  qr.compute(columns);
-  const auto diagonal = qr.matrixR().diagonal();
-  while (rank < diagonal.size() && std::abs(diagonal[rank]) > tolerance) ++rank;
-}
-
-LinearModel::LinearModel(const Spec& spec, const Box& box, const State& state)
+LinearModel::LinearModel(const Spec& spec, const Box& box, const State& state,
+                         FactorisationCache& cache)
     : box_(box),
+      cache_(cache),
       cost_(spec.fit),
       point_(ToEigen(FitOf(state).iterate.point)),
       residuals_(ToEigen(FitOf(state).iterate.residuals)),
-      jacobian_(FitOf(state).jacobian.values<double>().data(), residuals_.size(), point_.size()),
+      entries_(FitOf(state).jacobian),
+      jacobian_(entries_.values<double>().data(), residuals_.size(), point_.size()),
       metric_(ToEigen(FitOf(state).metric)),
       lowest_(RoomTo(box.lower, point_, -kInfinity)),
       highest_(RoomTo(box.upper, point_, kInfinity)),
@@ -107,8 +108,12 @@ LinearModel::LinearModel(const Spec& spec, const Box& box, const State& state)
           state.differences ? kErrorsInRankTolerance * state.differences->relative_error : 0,
           kRankToleranceOfExact, kCoarsestRankTolerance)) {}
 
-VectorXd LinearModel::ColumnLengths() const {
-  return MatrixXd(cost_.Reweights(residuals_).asDiagonal() * jacobian_).colwise().stableNorm();
+const VectorXd& LinearModel::ColumnLengths() const {
+  if (column_lengths_.size() == 0) {
+    column_lengths_ =
+        MatrixXd(cost_.Reweights(residuals_).asDiagonal() * jacobian_).colwise().stableNorm();
+  }
+  return column_lengths_;
 }
 
 bool LinearModel::IsPressed(Index index, double gradient) const {
@@ -199,8 +204,9 @@ DampedStep LinearModel::SolveInBox(const VectorXd& residuals, const VectorXd& we
 
 DampedStep LinearModel::SolveFree(const VectorXd& weighted_residuals, const VectorXd& weights,
                                   const Indices& free, double radius, double damping) const {
-  const auto [lengths, qr, rank] =
-      Factorisation(weights.asDiagonal() * jacobian_(Eigen::indexing::all, free), rank_tolerance_);
+  const std::shared_ptr<const Factorisation> factors = Factorise(weights, free);
+  const auto& [of, lengths, qr] = *factors;
+  const Index rank = factors->Rank(rank_tolerance_);
   const Index n = std::ssize(free);
   const Index rows = std::min(qr.rows(), n);
   const VectorXd c = (qr.householderQ().adjoint() * weighted_residuals).head(rows);
@@ -212,12 +218,12 @@ DampedStep LinearModel::SolveFree(const VectorXd& weighted_residuals, const Vect
     const VectorXd step = (qr.colsPermutation() * pivoted).cwiseQuotient(lengths);
     if (step.cwiseProduct(metric).norm() <= (1 + kRadiusSlack) * radius) return {step, 0, rank < n};
   }
-  // In z = Ds, the weighted Jacobian is QB.
-  const MatrixXd b =
-      (r * qr.colsPermutation().transpose()) * lengths.cwiseQuotient(metric).asDiagonal();
+  // In z = Ds, in the order of the pivots, the weighted Jacobian is QB.
+  const VectorXd units = qr.colsPermutation().transpose() * lengths.cwiseQuotient(metric);
+  const MatrixXd b = r * units.asDiagonal();
   DampedStep found = damping > 0 ? DampedStep{SolvePenalised(b, c, damping).z, damping}
                                  : SolveOnRadius(b, c, radius);
-  found.step.array() /= metric.array();
+  found.step = (qr.colsPermutation() * found.step).cwiseQuotient(metric).eval();
   return found;
 }
 

@@ -1,20 +1,13 @@
 // The residuals near the iterate, as r + Js, and the steps s that lower their cost.
-//
-// All of it rests on Householder QR with column pivoting, which Eigen does not cut into blocks, so
-// the results do not depend on the CPU's caches.
 
 #pragma once
 
-#include <Eigen/QR>
-#include <vector>
-
+#include "gradus/core/fit/factorisation.h"
 #include "gradus/core/fit/loss.h"
 #include "gradus/core/settings/bounds.h"
 #include "gradus/core/state.h"
 
 namespace gradus::core {
-
-using RowMajorMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 inline Eigen::VectorXd ToEigen(const Vector& vector) {
   return Eigen::VectorXd::Map(vector.values<double>().data(), std::ssize(vector));
@@ -24,16 +17,6 @@ inline Vector FromEigen(const Eigen::VectorXd& vector) {
   return Vector::Copy(std::span(vector.data(), vector.size()));
 }
 
-// Some columns of a weighted Jacobian, each divided by its length, and factorised. A column counts
-// towards the rank only if it is further than `tolerance` from those before it.
-struct Factorisation {
-  Factorisation(Eigen::MatrixXd columns, double tolerance);
-
-  Eigen::VectorXd lengths;  // A column of zeros has the length 1.
-  Eigen::ColPivHouseholderQR<Eigen::MatrixXd> qr;
-  Eigen::Index rank = 0;
-};
-
 struct DampedStep {
   Eigen::VectorXd step;
   double damping = 0;
@@ -42,15 +25,22 @@ struct DampedStep {
 
 class LinearModel {
  public:
-  // `state` must hold a fit that has a Jacobian, and all three must outlive this.
-  LinearModel(const Spec& spec, const Box& box, const State& state);
+  // `state` must hold a fit that has a Jacobian, and the other arguments must outlive this.
+  LinearModel(const Spec& spec, const Box& box, const State& state, FactorisationCache& cache);
 
   const Cost& cost() const { return cost_; }
+  const Box& box() const { return box_; }
+  const Eigen::VectorXd& residuals() const { return residuals_; }
   const Eigen::Map<const RowMajorMatrix>& jacobian() const { return jacobian_; }
   double rank_tolerance() const { return rank_tolerance_; }
 
+  // `columns` must not be empty.
+  std::shared_ptr<const Factorisation> Factorise(const Eigen::VectorXd& weights,
+                                                 const Indices& columns) const {
+    return cache_.Factorise({entries_, weights, columns});
+  }
   // The length of each column, with the weights that the cost gives at the iterate.
-  Eigen::VectorXd ColumnLengths() const;
+  const Eigen::VectorXd& ColumnLengths() const;
   // The cost's gradient, with a zero for each parameter that it presses against a bound.
   Eigen::VectorXd FreeGradient() const;
   // How far the cost of r + Js is below that of r.
@@ -67,8 +57,6 @@ class LinearModel {
   Vector EndOf(const Eigen::VectorXd& step) const;
 
  private:
-  using Indices = std::vector<Eigen::Index>;
-
   DampedStep Solve(const Eigen::VectorXd& residuals, double radius, double damping) const;
   DampedStep SolveInBox(const Eigen::VectorXd& residuals, const Eigen::VectorXd& weights,
                         double radius, double damping) const;
@@ -77,15 +65,18 @@ class LinearModel {
   bool IsPressed(Eigen::Index index, double gradient) const;
 
   const Box& box_;
+  FactorisationCache& cache_;
   const Cost cost_;
   const Eigen::VectorXd point_;
   const Eigen::VectorXd residuals_;
+  const Vector entries_;
   const Eigen::Map<const RowMajorMatrix> jacobian_;
   const Eigen::VectorXd metric_;
   // The least and the greatest move that the bounds allow.
   const Eigen::VectorXd lowest_;
   const Eigen::VectorXd highest_;
   const double rank_tolerance_;
+  mutable Eigen::VectorXd column_lengths_;  // It is empty until it is asked for.
 };
 
 }  // namespace gradus::core

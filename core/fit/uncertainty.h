@@ -1,16 +1,14 @@
 // How well the data determine the parameters of a fit.
 //
-//   covariance = s² (JᵀW²J)⁻¹,   s² = Σ (ρ′ wᵢ rᵢ)² / (m − rank)
+//   covariance = s² (JᵀW²J)⁻¹
 //
-// W holds the weights, with those of a robust loss, and m counts the residuals that have any.
+// W holds the weights, and s² is the variance of one weighted residual.
 
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "gradus/core/settings/bounds.h"
-#include "gradus/core/state.h"
+#include "gradus/core/fit/linear_model.h"
 
 namespace gradus::core {
 
@@ -20,10 +18,11 @@ struct Uncertainty {
   Vector covariance;
   Vector standard_errors;
   Vector correlations;
-  std::vector<size_t> undetermined;
 };
 
-// Gives nothing unless `state` is that of a fit which has a Jacobian.
-std::optional<Uncertainty> UncertaintyOf(const Spec& spec, const Box& box, const State& state);
+Uncertainty UncertaintyOf(const LinearModel& model);
+
+// The parameters that can change without changing the residuals, in order.
+Indices Undetermined(const LinearModel& model);
 
 }  // namespace gradus::core

@@ -1,23 +1,13 @@
 // The calls that read a session's vectors and its history.
 #include "gradus/core/elementwise/rows.h"
-#include "gradus/core/fit/levenberg_marquardt.h"
-#include "gradus/core/fit/uncertainty.h"
 #include "gradus/server/rpc/convert/messages.h"
 #include "gradus/server/rpc/handlers/handlers.h"
 
 namespace gradus::rpc {
 namespace {
 
-core::Uncertainty UncertaintyOf(const core::Run& run) {
-  const core::Spec& spec = run.spec();
-  const core::Box box =
-      core::Box::Make(spec.bounds, spec.data_type, run.dimension()).value_or(core::Box());
-  return core::UncertaintyOf(spec, box, run.state()).value_or(core::Uncertainty());
-}
-
 core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
   const auto* fit = std::get_if<core::FitState>(&run.state().method);
-  const std::optional<core::DifferenceState>& differences = run.state().differences;
   switch (kind) {
     case v1::POINT_KIND_NEXT:
       return run.progress().running() ? run.Ask().requests.front().Where() : core::Vector();
@@ -28,18 +18,17 @@ core::Vector PointOf(const core::Run& run, v1::PointKind kind) {
     case v1::POINT_KIND_SCALES:
       return run.spec().scales;
     case v1::POINT_KIND_GRADIENT:
-      if (fit != nullptr) return core::CostGradient(run.spec(), run.state());
-      return differences ? differences->last_gradient : core::Vector();
+      return run.Derive(core::Derived::kGradient);
     case v1::POINT_KIND_RESIDUALS:
       return fit != nullptr ? fit->iterate.residuals : core::Vector();
     case v1::POINT_KIND_JACOBIAN:
       return fit != nullptr ? fit->jacobian : core::Vector();
     case v1::POINT_KIND_COVARIANCE:
-      return UncertaintyOf(run).covariance;
+      return run.Derive(core::Derived::kCovariance);
     case v1::POINT_KIND_STANDARD_ERRORS:
-      return UncertaintyOf(run).standard_errors;
+      return run.Derive(core::Derived::kStandardErrors);
     case v1::POINT_KIND_CORRELATIONS:
-      return UncertaintyOf(run).correlations;
+      return run.Derive(core::Derived::kCorrelations);
     default:
       return run.Solution();
   }

@@ -250,7 +250,7 @@ def test_line_through_timestamps_is_found(client, epoch, span, start):
             lambda p, seen=seen: p[0] * (epoch + since) + p[1] - seen, start, client=client
         )
         assert (fit.success, fit.cost) == (True, pytest.approx(least, rel=1e-3)), fit.message
-        assert fit.nfev < 500
+        assert fit.nfev < 350
 
 
 @pytest.mark.parametrize(
