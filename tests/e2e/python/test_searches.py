@@ -277,7 +277,7 @@ def test_noise_in_one_gradient_is_not_taken_for_a_kink(solve):
 
         def noisy(x, random=random):
             value, gradient = bowl(x)
-            return value + 1e-6 * random.normal(), gradient + [1e-3 * random.normal(), 0]
+            return value + 1e-6 * random.normal(), np.add(gradient, [1e-3 * random.normal(), 0])
 
         assert solve(noisy, [0, 3]).success, seed
 

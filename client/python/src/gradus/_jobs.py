@@ -189,7 +189,7 @@ class _Raised(NamedTuple):
 def _attempt(function: Callable[[Array], Any], point: Array) -> Any:
     try:
         return function(point)
-    except Exception as error:  # noqa: BLE001 - Pool.run raises it.
+    except Exception as error:  # Pool.run raises it.
         return _Raised(error, traceback.format_exc())
 
 
