@@ -73,7 +73,7 @@ install(TARGETS gradus_messages gradus_proto gradus_client EXPORT gradus-targets
 install(DIRECTORY client ${GRADUS_INCLUDE_DIR}/gradus/v1 proto/gradus/v1
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gradus
         FILES_MATCHING PATTERN *.h PATTERN *.proto
-        REGEX "/client/(cli|examples|python|connection.h|step_stream.h)$" EXCLUDE)
+        REGEX "/client/(cli|examples|python|connection.h|engine.h|step_stream.h)$" EXCLUDE)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(gradus-config-version.cmake COMPATIBILITY SameMinorVersion)

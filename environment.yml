@@ -16,7 +16,10 @@ dependencies:
   - gcc=15
   - gxx=15
   - ninja
+  - patchelf
   - pkg-config
+  # This is the oldest glibc that the libraries below run on, and so that of the engine's wheel.
+  - sysroot_linux-64=2.17
   # The libraries and the programs link these.
   - cli11=2
   - eigen=5

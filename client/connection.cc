@@ -12,12 +12,15 @@
 #include <grpcpp/generic/generic_stub.h>
 
 #include <algorithm>
+#include <climits>
 #include <fstream>
 #include <optional>
 #include <regex>
 #include <sstream>
 #include <thread>
 #include <utility>
+
+#include "gradus/client/engine.h"
 
 namespace gradus {
 namespace {
@@ -74,6 +77,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const ClientOptions& 
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms);
   arguments.SetInt("grpc.http2.ping_timeout_ms", ping_ms);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // An engine leaves, with its ephemeral sessions, once it has no connections.
+  arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
   if (local) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return grpc::CreateCustomChannel(
       target, tls ? grpc::SslCredentials(pem) : grpc::InsecureChannelCredentials(), arguments);
@@ -115,16 +120,39 @@ bool BlockingQueue::Wait() {
   return queue_.Next(&finished, &succeeded) && succeeded;
 }
 
-Connection::Connection(ClientOptions options) : options_(std::move(options)) {
-  const auto channel = OpenChannel(options_);
-  channel_status_ = channel.status();
-  if (!channel.ok()) return;
-  channel_ = *channel;
-  stub_ = v1::OptimizerService::NewStub(channel_);
+Connection::Connection(ClientOptions options)
+    : options_(std::move(options)), folder_(FolderOf(options_.address)) {
+  // The first call tries again, and gives the error.
+  if (!folder_) Connect(/*is_lost=*/false).IgnoreError();
+}
+
+absl::Status Connection::Connect(bool is_lost) {
+  if (link_ != nullptr && !(is_lost && folder_)) return absl::OkStatus();
+  if (options_.address == "file:")
+    return absl::InvalidArgumentError("file: needs a folder after it");
+  const std::scoped_lock lock(mutex_);
+  ClientOptions direct = options_;
+  if (direct.address.empty()) direct.address = DefaultAddress();
+  if (folder_) {
+    const absl::StatusOr<std::string> address = Attach(*folder_);
+    // Once there are sessions to lose, whatever holds the folder is waited for.
+    if (!address.ok())
+      return answered_ ? absl::UnavailableError(address.status().message()) : address.status();
+    direct.address = *address;
+    direct.tls_ca = direct.client_cert = direct.client_key = "";
+  }
+  auto link = std::ranges::find(links_, direct.address, &Link::address);
+  if (link == links_.end()) {
+    const auto channel = OpenChannel(direct);
+    if (!channel.ok()) return channel.status();
+    link = links_.insert(link, {direct.address, *channel, v1::OptimizerService::NewStub(*channel)});
+  }
+  grpc::experimental::ChannelResetConnectionBackoff(link->channel.get());
+  link_ = &*link;
+  return absl::OkStatus();
 }
 
 absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
-  if (!channel_status_.ok()) return channel_status_;
   using Clock = std::chrono::steady_clock;
   std::optional<Clock::time_point> first_failure;
   std::chrono::milliseconds pause(0);  // A stream that a proxy closed while idle reopens at once.
@@ -132,15 +160,17 @@ absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
   bool in_doubt = false;
   const auto detection = 2 * PingPeriod(options_);
   while (true) {
-    const bool connected = channel_->GetState(false) == GRPC_CHANNEL_READY ||
-                           channel_->WaitForConnected(std::chrono::system_clock::now() +
-                                                      std::chrono::milliseconds(500));
+    const auto is_ready = [&] { return channel()->GetState(false) == GRPC_CHANNEL_READY; };
+    absl::Status status = Connect(/*is_lost=*/folder_ && link_ != nullptr && !is_ready());
+    const bool is_linked = status.ok();
+    const bool connected =
+        is_linked && (is_ready() || channel()->WaitForConnected(std::chrono::system_clock::now() +
+                                                                std::chrono::milliseconds(500)));
     const Clock::time_point began = Clock::now();
     // A proxy answers pings whether or not it has a server, so only a reply shows that one is
     // there.
-    absl::Status status = !connected ? ExplainUnreachable()
-                          : in_doubt ? Probe(detection)
-                                     : absl::OkStatus();
+    if (is_linked && !connected) status = ExplainUnreachable();
+    if (connected && in_doubt) status = Probe(detection);
     const bool was_alive = status.ok();
     if (was_alive) status = attempt();
     if (connected) answered_ = true;
@@ -160,7 +190,7 @@ absl::Status Connection::Retry(absl::FunctionRef<absl::Status()> attempt) {
         !std::exchange(reported, true)) {
       options_.on_waiting(status);
     }
-    if (connected) std::this_thread::sleep_for(pause);
+    if (connected || !is_linked) std::this_thread::sleep_for(pause);
     pause = std::min(2 * pause + std::chrono::milliseconds(10), std::chrono::milliseconds(1000));
   }
 }
@@ -182,7 +212,7 @@ grpc::Status Connection::AskHealth(grpc::ClientContext& context, std::chrono::mi
   constexpr int kServing = 1;
   context.set_deadline(std::chrono::system_clock::now() + timeout);
   BlockingQueue queue;
-  grpc::TemplatedGenericStub<Int32Value, Int32Value> stub(channel_);
+  grpc::TemplatedGenericStub<Int32Value, Int32Value> stub(channel());
   const auto call =
       stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check", Int32Value(), queue.get());
   Int32Value reply;
@@ -207,12 +237,12 @@ absl::Status Connection::ExplainUnreachable() const {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   v1::GetServerInfoResponse unused;
-  const std::string why = stub_->GetServerInfo(&context, {}, &unused).error_message();
+  const std::string why = stub().GetServerInfo(&context, {}, &unused).error_message();
   const bool tls_suspected = absl::StrContains(absl::AsciiStrToLower(why), "ssl") ||
                              absl::StrContains(why, "Socket closed") ||
                              absl::StrContains(why, "reset by peer");
   return absl::UnavailableError(
-      absl::StrCat("no Gradus server answers at ", options_.address,
+      absl::StrCat("no Gradus server answers at ", link_.load()->address,
                    tls_suspected ? "; check the TLS settings on both sides" : ""));
 }
 

@@ -8,7 +8,10 @@
 #include <grpcpp/completion_queue.h>
 
 #include <atomic>
+#include <list>
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "gradus/client/options.h"
 #include "gradus/v1/service.grpc.pb.h"
@@ -42,8 +45,9 @@ class Connection {
 
   explicit Connection(ClientOptions options);
 
-  Stub& stub() { return *stub_; }
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  // These two are for use inside an attempt.
+  Stub& stub() const { return *link_.load()->stub; }
+  const std::shared_ptr<grpc::Channel>& channel() const { return link_.load()->channel; }
 
   // Runs `attempt` until it succeeds, the server refuses it or the time is up. It must be harmless
   // to repeat.
@@ -60,7 +64,7 @@ class Connection {
                                  const std::string& session_id, const Request& request) {
     Response response;
     const absl::Status status = Call(session_id, [&](grpc::ClientContext& context) {
-      return (*stub_.*method)(&context, request, &response);
+      return (stub().*method)(&context, request, &response);
     });
     if (!status.ok()) return status;
     return response;
@@ -74,15 +78,24 @@ class Connection {
                          bool& serving) const;
 
  private:
+  struct Link {
+    std::string address;
+    std::shared_ptr<grpc::Channel> channel;
+    std::unique_ptr<Stub> stub;
+  };
+
+  // Makes sure that there is a link. With `is_lost`, it looks for a folder's server again.
+  absl::Status Connect(bool is_lost);
   // Succeeds if a server replies, even with a refusal.
   absl::Status Probe(std::chrono::milliseconds timeout) const;
   absl::Status ExplainUnreachable() const;
 
   const ClientOptions options_;
-  // If this is an error, there is no channel, and every call ends with it.
-  absl::Status channel_status_;
-  std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<Stub> stub_;
+  const std::optional<std::string> folder_;  // See FolderOf.
+  std::mutex mutex_;
+  // A folder's server may have another address each time, and a call may still use an earlier link.
+  std::list<Link> links_;  // The mutex guards it.
+  std::atomic<const Link*> link_ = nullptr;
   std::atomic<bool> answered_ = false;  // Whether the server has ever been reached.
 };
 

@@ -11,9 +11,14 @@ namespace gradus {
 // The value of an environment variable, or `otherwise` if it is unset or empty.
 std::string FromEnvironment(const char* name, const char* otherwise = "");
 
+inline constexpr int kDefaultPort = 50051;
+inline std::string DefaultAddress() { return "127.0.0.1:" + std::to_string(kDefaultPort); }
+
 struct ClientOptions {
-  // HOST:PORT or unix:PATH; or tls://HOST:PORT, for TLS with the system's authorities.
-  std::string address = FromEnvironment("GRADUS_SERVER", "127.0.0.1:50051");
+  // HOST:PORT or unix:PATH; tls://HOST:PORT, for TLS with the system's authorities; or file:DIR,
+  // for the sessions in a folder. If it is empty, it is the default address; or the default folder,
+  // if nothing listens there and gradus-server is beside this program or on the PATH.
+  std::string address = FromEnvironment("GRADUS_SERVER");
   std::string token = FromEnvironment("GRADUS_TOKEN");
   // Paths of PEM files. Any of them turns TLS on.
   std::string tls_ca = FromEnvironment("GRADUS_TLS_CA");

@@ -19,6 +19,7 @@ gradus_server_layer(upgrade PUBLIC gradus_store PRIVATE gradus_session spdlog::s
 # The searches of release 0.1 must give the bits that they gave then.
 target_compile_options(gradus_upgrade PRIVATE -ffp-contract=off)
 gradus_server_layer(salvage PUBLIC gradus_store PRIVATE gradus_session gradus_upgrade)
+gradus_server_layer(engine PUBLIC gradus_store PRIVATE spdlog::spdlog)
 gradus_server_layer(rpc PUBLIC gradus_session gradus_proto
                         PRIVATE Eigen3::Eigen OpenSSL::Crypto prometheus-cpp::core spdlog::spdlog)
 gradus_compile_protos(gradus_rpc ${CMAKE_CURRENT_SOURCE_DIR}/rpc/protocols
@@ -35,5 +36,5 @@ target_link_libraries(gradus_flags PUBLIC gradus_session
   PRIVATE CLI11::CLI11 gRPC::grpc++ nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
 
 add_executable(gradus-server main.cc supervisor.cc)
-target_link_libraries(gradus-server PRIVATE gradus_flags gradus_rpc gradus_salvage gradus_upgrade
-                                            spdlog::spdlog)
+target_link_libraries(gradus-server PRIVATE gradus_engine gradus_flags gradus_rpc gradus_salvage
+                                            gradus_upgrade spdlog::spdlog)

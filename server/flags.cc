@@ -65,6 +65,11 @@ void Declare(CLI::App& app, Flags& flags) {
                      "Copy the folder's store, in use or not, to this new folder and exit")
           ->excludes(postgres);
 
+  app.add_option_function<std::string>(
+      "--attach", [&flags](const std::string& folder) { flags.attach = folder; },
+      "Print the address of the server that has this folder, or --data if it is empty, and exit. "
+      "If "
+      "there is none, start one that leaves when it has no clients");
   auto* check = app.add_flag("--check", flags.check,
                              "Look for damage in the whole store, in use or not, and exit")
                     ->excludes(backup);
@@ -248,7 +253,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     arguments.insert(arguments.end(), argv + 1, argv + argc);
     std::ranges::reverse(arguments);  // CLI11 takes them last first.
     app.parse(arguments);
-    if (flags.data.empty() && flags.postgres.empty()) throw CLI::RequiredError("--data");
+    if (flags.attach && !flags.attach->empty()) flags.data = *flags.attach;
+    if (flags.data.empty() && (flags.postgres.empty() || flags.attach))
+      throw CLI::RequiredError("--data");
     // This is what a shell makes of a variable that has not been set.
     const bool names_tokens = app.count("--token-file") + app.count("--tokens") > 0 ||
                               std::getenv("GRADUS_TOKENS") != nullptr ||

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -11,6 +12,7 @@ struct Flags {
   std::string listen = "127.0.0.1:50051";
   std::string data;
   std::string postgres;
+  std::optional<std::string> attach;
   std::string backup;
   std::string salvage;
   bool check = false;

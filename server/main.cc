@@ -1,5 +1,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
+#include <sysexits.h>
 
 #include <absl/cleanup/cleanup.h>
 #include <csignal>
@@ -8,6 +9,7 @@
 #include <sstream>
 
 #include "gradus/core/linalg/threads.h"
+#include "gradus/server/engine/engine.h"
 #include "gradus/server/flags.h"
 #include "gradus/server/process.h"
 #include "gradus/server/rpc/listener.h"
@@ -41,6 +43,7 @@ absl::StatusOr<rpc::Server::Options> ServerOptions(const Flags& flags) {
   rpc::Server::Options options{.max_message_bytes = flags.limits.max_message_bytes,
                                .buffer_bytes = buffer_bytes,
                                .most_threads = std::clamp<size_t>(AvailableCores(), 1, 8)};
+  if (flags.attach) options.most_connections = SIZE_MAX;  // An engine counts its clients.
   GRADUS_ASSIGN_OR_RETURN(options.certificate, ReadSecret(flags.tls_cert));
   GRADUS_ASSIGN_OR_RETURN(options.key, ReadSecret(flags.tls_key));
   GRADUS_ASSIGN_OR_RETURN(options.client_authority, ReadSecret(flags.tls_client_ca));
@@ -58,40 +61,62 @@ absl::StatusOr<std::optional<rpc::Tokens>> ReadTokens(const Flags& flags) {
 }
 
 // While the store opens, a signal ends the process at once. An upgrade or a wait for the database
-// can be long, and is safe to kill.
+// can be long, and is safe to kill. An engine already has its turn, and any other server of a data
+// folder takes one.
 absl::StatusOr<std::unique_ptr<store::Store>> OpenStore(const Flags& flags,
-                                                        const sigset_t& stop_signals) {
+                                                        const sigset_t& stop_signals,
+                                                        std::optional<engine::Turn>& turn) {
   pthread_sigmask(SIG_UNBLOCK, &stop_signals, nullptr);
   const absl::Cleanup block = [&] { pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr); };
-  if (flags.postgres.empty()) return upgrade::OpenOrUpgradeSqlite(flags.data);
-  GRADUS_RETURN_IF_ERROR(store::WaitForPostgres(flags.postgres));
-  return upgrade::OpenOrUpgradePostgres(flags.postgres);
+  if (!flags.postgres.empty()) {
+    GRADUS_RETURN_IF_ERROR(store::WaitForPostgres(flags.postgres));
+    return upgrade::OpenOrUpgradePostgres(flags.postgres);
+  }
+  if (!flags.attach) {
+    GRADUS_ASSIGN_OR_RETURN(turn, engine::Turn::TakeOver(flags.data));
+  }
+  return upgrade::OpenOrUpgradeSqlite(flags.data);
 }
 
-// The listener of the API, and the transports that it hands connections to.
+// The listeners of the API, and the transports that they hand connections to.
 class Front {
  public:
   Front(const Flags& flags, rpc::Server::Options options, rpc::Service& service)
       : flags_(flags), options_(std::move(options)), service_(service) {}
 
-  // With `only_local_users`, the connections of other users get nothing but health checks.
-  absl::Status Start(std::unique_ptr<rpc::Listener> listener, bool only_local_users) {
-    // The store needs a few for its files, or one for each connection to PostgreSQL.
-    constexpr int kSpareDescriptors = 64;
+  absl::Status Start() {
     GRADUS_ASSIGN_OR_RETURN(
         server_, rpc::Server::Start(options_, std::bind_front(&rpc::Service::Serve, &service_)));
-    listener_ = std::move(listener);
+    return absl::OkStatus();
+  }
+
+  // With `only_local_users`, the connections of other users get nothing but health checks.
+  absl::Status Listen(std::unique_ptr<rpc::Listener> listener, bool only_local_users) {
+    // The store needs a few for its files, or one for each connection to PostgreSQL.
+    constexpr int kSpareDescriptors = 64;
     if (only_local_users && !flags_.allow_group.empty())
-      GRADUS_RETURN_IF_ERROR(listener_->LetAllUsersConnect());
-    return listener_->Start(kSpareDescriptors, [this, only_local_users](int connection) {
+      GRADUS_RETURN_IF_ERROR(listener->LetAllUsersConnect());
+    listeners_.push_back(std::move(listener));
+    return listeners_.back()->Start(kSpareDescriptors, [this, only_local_users](int connection) {
       const bool admitted =
           !only_local_users || rpc::IsFromAdmittedUser(connection, flags_.allow_group);
       (admitted ? *server_ : ForStrangers()).Adopt(connection);
     });
   }
 
+  // Opens the socket for the clients of file:DIR, which only this user can reach, and gives its
+  // path.
+  absl::StatusOr<store::Path> ListenForFolder() {
+    if (!options_.certificate.empty()) return absl::UnavailableError("the server needs TLS");
+    GRADUS_ASSIGN_OR_RETURN(const store::Path socket,
+                            engine::SocketFor(std::filesystem::absolute(flags_.data)));
+    GRADUS_ASSIGN_OR_RETURN(auto listener, rpc::Listener::BindOwn(socket));
+    GRADUS_RETURN_IF_ERROR(Listen(std::move(listener), /*only_local_users=*/false));
+    return socket;
+  }
+
   rpc::Server& server() { return *server_; }
-  const rpc::Listener& listener() const { return *listener_; }
+  const rpc::Listener& listener() const { return *listeners_.front(); }
 
  private:
   rpc::Server& ForStrangers() {
@@ -113,13 +138,14 @@ class Front {
   rpc::Service& service_;
   std::unique_ptr<rpc::Server> server_;
   std::unique_ptr<rpc::Server> strangers_;
-  std::unique_ptr<rpc::Listener> listener_;  // It is the first to stop.
+  std::vector<std::unique_ptr<rpc::Listener>> listeners_;  // They are the first to stop.
 };
 
-// Reports on health until a signal comes, and then drains.
-void ServeUntilSignal(const Flags& flags, const sigset_t& stop_signals, Front& front,
-                      rpc::Service& service, const Supervisor& supervisor,
-                      session::SessionTable& sessions, rpc::Metrics& metrics) {
+// Reports on health until a signal comes or an engine is to leave, and then drains.
+void ServeUntilStopped(const Flags& flags, const sigset_t& stop_signals, Front& front,
+                       rpc::Service& service, const Supervisor& supervisor,
+                       session::SessionTable& sessions, rpc::Metrics& metrics,
+                       engine::Engine* engine) {
   const auto report = [&](bool serving) {
     service.SetServing(serving);
     metrics.Set({serving, supervisor.session_count(), sessions.memory().used(),
@@ -136,6 +162,9 @@ void ServeUntilSignal(const Flags& flags, const sigset_t& stop_signals, Front& f
     was_serving = health.ok();
     report(was_serving);
     front.server().CutOverdueCalls();
+    if (engine != nullptr &&
+        engine->ShouldLeave(front.server().CountConnections(), sessions.has_ephemeral_sessions()))
+      break;
   } while (sigtimedwait(&stop_signals, nullptr, &period) < 0);
 
   spdlog::info("stopping");
@@ -144,7 +173,8 @@ void ServeUntilSignal(const Flags& flags, const sigset_t& stop_signals, Front& f
   sigtimedwait(&stop_signals, nullptr, &drain);  // A second signal ends the drain early.
 }
 
-absl::Status Serve(const Flags& flags) {
+// `engine` is null unless a client has started this server.
+absl::Status Serve(const Flags& flags, engine::Engine* engine) {
   // The signals are blocked before any thread starts, so that only this one receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -158,14 +188,18 @@ absl::Status Serve(const Flags& flags) {
   GRADUS_ASSIGN_OR_RETURN(std::optional<rpc::Tokens> tokens, ReadTokens(flags));
   const bool authenticates = tokens || !options.client_authority.empty();
   const bool public_allowed = flags.insecure || (authenticates && !options.certificate.empty());
-  GRADUS_ASSIGN_OR_RETURN(auto listener, rpc::Listener::Bind(flags.listen, public_allowed));
+  std::unique_ptr<rpc::Listener> listener;
+  if (engine == nullptr) {
+    GRADUS_ASSIGN_OR_RETURN(listener, rpc::Listener::Bind(flags.listen, public_allowed));
+  }
   rpc::Metrics metrics;
   if (!flags.metrics.empty()) {
     GRADUS_ASSIGN_OR_RETURN(const std::string address, metrics.Expose(flags.metrics));
     spdlog::info("metrics at http://{}/metrics", address);
   }
 
-  GRADUS_ASSIGN_OR_RETURN(const auto store, OpenStore(flags, stop_signals));
+  std::optional<engine::Turn> turn;
+  GRADUS_ASSIGN_OR_RETURN(const auto store, OpenStore(flags, stop_signals, turn));
   core::SetThreadCount(flags.threads);
   session::SessionTable sessions(*store, flags.limits,
                                  [&metrics](auto took) { metrics.CountCommit(took); });
@@ -185,15 +219,39 @@ absl::Status Serve(const Flags& flags) {
   }
   {
     Front front(flags, options, service);
-    GRADUS_RETURN_IF_ERROR(front.Start(std::move(listener), !authenticates && !flags.insecure));
+    GRADUS_RETURN_IF_ERROR(front.Start());
+    if (engine != nullptr) {
+      GRADUS_ASSIGN_OR_RETURN(const store::Path socket, front.ListenForFolder());
+      engine->ReportListening(socket);
+    } else {
+      GRADUS_RETURN_IF_ERROR(front.Listen(std::move(listener), !authenticates && !flags.insecure));
+      if (turn) turn->Announce(front.ListenForFolder().value_or(""), /*is_engine=*/false);
+    }
     spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
                  core::SimdTarget(),
                  store->shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
     spdlog::info("listening on {}", front.listener().address());
-    ServeUntilSignal(flags, stop_signals, front, service, supervisor, sessions, metrics);
+    ServeUntilStopped(flags, stop_signals, front, service, supervisor, sessions, metrics, engine);
   }
   spdlog::info("stopped");
   return absl::OkStatus();
+}
+
+// Prints one line, which is all that the client sees. Of the user's settings, an engine takes only
+// the limits and those of the log.
+int Attach(const Flags& flags) {
+  const store::Path folder = std::filesystem::absolute(flags.data);
+  const auto serve = [&](engine::Engine& engine) {
+    StartLogging(flags.log_level, flags.log_format == "json");
+    return Serve(
+        {.data = folder, .attach = flags.attach, .threads = flags.threads, .limits = flags.limits},
+        &engine);
+  };
+  const absl::StatusOr<store::Path> socket = engine::Attach(folder, serve);
+  fmt::print("{}\n", socket.ok() ? "listening on unix:" + socket->string()
+                                 : core::Message(socket.status()));
+  if (socket.ok()) return 0;
+  return absl::IsUnavailable(socket.status()) ? EX_TEMPFAIL : 1;
 }
 
 absl::Status Run(const Flags& flags) {
@@ -201,7 +259,7 @@ absl::Status Run(const Flags& flags) {
   if (flags.check) return salvage::Check(source, std::cout);
   if (!flags.salvage.empty()) return salvage::Salvage(source, flags.salvage, std::cout);
   if (!flags.backup.empty()) return salvage::BackUp(flags.data, flags.backup, std::cout);
-  return Serve(flags);
+  return Serve(flags, nullptr);
 }
 
 }  // namespace
@@ -217,6 +275,7 @@ int main(int argc, char** argv) {
   // process.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
+  if (flags->attach) return gradus::server::Attach(*flags);
   gradus::server::StartLogging(flags->log_level, flags->log_format == "json");
 
   const absl::Status status = gradus::server::Run(*flags);

@@ -1,3 +1,5 @@
+#include <grpc/grpc.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -91,15 +93,14 @@ absl::Status ReadToken(const std::string& path, std::string& token) {
 }
 
 // gRPC's log would only repeat what the status says. The environment is the one way to turn it off
-// that every release has. gRPC reads the variable when the first channel is made, and it is then
-// removed so that the command of `gradus run` does not inherit it.
-Client ConnectQuietly(const ClientOptions& options) {
+// that every release has. gRPC reads the variable when it starts, and it is then removed so that
+// the command of `gradus run` does not inherit it.
+void StartGrpcQuietly() {
   constexpr const char* kVerbosity = "GRPC_VERBOSITY";
-  if (std::getenv(kVerbosity) != nullptr) return Client(options);
+  if (std::getenv(kVerbosity) != nullptr) return;
   setenv(kVerbosity, "NONE", /*replace=*/0);
-  Client client(options);
+  grpc_init();
   unsetenv(kVerbosity);
-  return client;
 }
 
 // For every command but `run`, `work` and `check`, the words after "--" are its arguments, even if
@@ -127,9 +128,11 @@ int Main(int argc, char** argv) {
   ClientOptions options{.connect_timeout = std::chrono::seconds(1)};
   std::optional<double> wait;
   bool json = false;
-  app.add_option("--server", options.address,
-                 "HOST:PORT, tls://HOST:PORT or unix:PATH; also GRADUS_SERVER")
-      ->capture_default_str();
+  app.add_option(
+         "--server", options.address,
+         "HOST:PORT, tls://HOST:PORT, unix:PATH or file:DIR; also GRADUS_SERVER (default: " +
+             DefaultAddress() + ", or else the default data folder)")
+      ->check([](const std::string& address) { return address.empty() ? "it is empty" : ""; });
   app.add_option("--wait", wait,
                  "Seconds to wait for the server (default: 1 at first, 600 once it has answered)")
       ->check(CLI::NonNegativeNumber);
@@ -160,15 +163,17 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kUsageExit;
   }
 
+  // A probe of a server's health must not be answered by an engine that it has started itself.
+  if (options.address.empty() && app.got_subcommand("health")) options.address = DefaultAddress();
   if (wait) options.connect_timeout = options.retry_timeout = std::chrono::duration<double>(*wait);
   options.on_waiting = [](const absl::Status& why) {
     fmt::print(stderr, "gradus: {}; trying again\n", core::Message(why));
   };
   absl::Status status =
       token_file.empty() ? absl::OkStatus() : ReadToken(token_file, options.token);
+  StartGrpcQuietly();
   if (status.ok())
-    status =
-        actions[app.get_subcommands()[0]]({options, ConnectQuietly(options), json, after_dashes});
+    status = actions[app.get_subcommands()[0]]({options, Client(options), json, after_dashes});
   if (std::fflush(stdout) != 0) status.Update(absl::InternalError("cannot write the output"));
   if (!status.ok()) fmt::print(stderr, "gradus: {}\n", core::Message(status));
   return ExitCode(status);

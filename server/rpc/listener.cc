@@ -50,20 +50,31 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const std::string& text
   constexpr std::string_view kUnix = "unix:";
   std::unique_ptr<Listener> self(new Listener);
   self->address_ = text;
-  const absl::Status bound = text.starts_with(kUnix) ? self->BindPath(text.substr(kUnix.size()))
-                                                     : self->BindPort(text, public_allowed);
+  const absl::Status bound = text.starts_with(kUnix)
+                                 ? self->BindPath(text.substr(kUnix.size()), /*takes_lock=*/true)
+                                 : self->BindPort(text, public_allowed);
   if (!bound.ok()) return CannotListen(text, bound);
   return self;
 }
 
-absl::Status Listener::BindPath(const std::string& path) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::BindOwn(const std::string& path) {
+  std::unique_ptr<Listener> self(new Listener);
+  self->address_ = "unix:" + path;
+  const absl::Status bound = self->BindPath(path, /*takes_lock=*/false);
+  if (!bound.ok()) return CannotListen(self->address_, bound);
+  return self;
+}
+
+absl::Status Listener::BindPath(const std::string& path, bool takes_lock) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.empty()) return absl::InvalidArgumentError("unix: needs a path after it");
   if (path.size() >= sizeof address.sun_path)
     return absl::InvalidArgumentError(
         "the path is longer than the 107 bytes that a socket may have");
   path.copy(address.sun_path, path.size());
-  GRADUS_ASSIGN_OR_RETURN(lock_, store::Lock(path + ".lock", "the socket " + path));
+  if (takes_lock) {
+    GRADUS_ASSIGN_OR_RETURN(lock_, store::Lock(path + ".lock", "the socket " + path));
+  }
   if (std::error_code unknown; std::filesystem::is_socket(path, unknown)) unlink(path.c_str());
   socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (bind(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)

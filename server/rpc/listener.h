@@ -19,6 +19,8 @@ class Listener {
   // `public_allowed`, one that other machines could reach.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(const std::string& text,
                                                         bool public_allowed);
+  // Takes over the Unix socket at a path that the caller knows to be its own.
+  static absl::StatusOr<std::unique_ptr<Listener>> BindOwn(const std::string& path);
   ~Listener();
 
   // Without this, only its owner can open a Unix socket.
@@ -35,7 +37,7 @@ class Listener {
 
  private:
   Listener() = default;
-  absl::Status BindPath(const std::string& path);
+  absl::Status BindPath(const std::string& path, bool takes_lock);
   absl::Status BindPort(const std::string& text, bool public_allowed);
   void Accept(int spare_descriptors, const std::function<void(int)>& take);
 

@@ -44,6 +44,13 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const Server::Options& secu
   return grpc::SslServerCredentials(options);
 }
 
+// gRPC does not say when it closes a connection, and the descriptor may then be another file's. So
+// a connection is known by its inode.
+ino_t InodeOf(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
 // Threads that share a queue hand the polling to each other, which adds a third to a lone client's
 // small step. So a further thread takes part only for each so many calls that are open.
 constexpr int64_t kCallsPerThread = 16;
@@ -78,26 +85,26 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options, Ha
   return self;
 }
 
-// gRPC does not say when it closes a connection, and the descriptor may then be another file's. So
-// a connection is known by its inode.
-void Server::CountConnection(int connection, size_t most) {
-  const auto inode_of = [](int descriptor) {
-    struct stat status{};
-    return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-  };
+size_t Server::CountConnections() {
   const std::lock_guard lock(mutex_);
   std::erase_if(connections_,
-                [&](const auto& known) { return inode_of(known.first) != known.second; });
-  connections_.emplace_back(connection, inode_of(connection));
+                [](const auto& known) { return InodeOf(known.first) != known.second; });
+  return connections_.size();
+}
+
+void Server::LimitConnections(int connection, size_t most) {
+  CountConnections();
+  const std::lock_guard lock(mutex_);
+  connections_.emplace_back(connection, InodeOf(connection));
   if (connections_.size() <= most) return;
   const int oldest = fcntl(connections_.front().first, F_DUPFD_CLOEXEC, 0);
-  if (inode_of(oldest) == connections_.front().second) shutdown(oldest, SHUT_RDWR);
+  if (InodeOf(oldest) == connections_.front().second) shutdown(oldest, SHUT_RDWR);
   close(oldest);
   connections_.erase(connections_.begin());
 }
 
 void Server::Adopt(int connection) {
-  if (options_.most_connections) CountConnection(connection, *options_.most_connections);
+  if (options_.most_connections) LimitConnections(connection, *options_.most_connections);
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
   // Newer gRPC wants a listening socket too, but only to record its number.
   parameters.listener_fd = connection;

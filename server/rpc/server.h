@@ -54,10 +54,12 @@ class Server {
   void Adopt(int connection);
   // Cancels the calls that have waited too long for their clients.
   void CutOverdueCalls();
+  // Connections are counted only if they have a limit.
+  size_t CountConnections();
 
  private:
   Server(const Options& options, Handler handler);
-  void CountConnection(int connection, size_t most);
+  void LimitConnections(int connection, size_t most);
   async::Task<> AcceptCalls();
   void Poll(size_t index);
   void CountCalls(int64_t change);

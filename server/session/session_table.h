@@ -73,6 +73,8 @@ class SessionTable {
   // The budget for large vectors on their way in or out.
   MemoryBudget& transfers() { return transfers_; }
 
+  bool has_ephemeral_sessions() const { return ephemeral_ > 0; }
+
   // The calls from here on block.
 
   // Counts the sessions of all tenants, durable and ephemeral.

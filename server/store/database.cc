@@ -26,9 +26,9 @@ absl::Status CheckStoreVersion(uint64_t version, std::string_view place) {
   if (version == kStoreVersion) return absl::OkStatus();
   return core::Error(core::kOtherRelease,
                      "the store in {} has format version {}, from {} release; this one serves "
-                     "version {}",
+                     "version {}{}",
                      place, version, version > kStoreVersion ? "a newer" : "an earlier",
-                     kStoreVersion);
+                     kStoreVersion, version > kStoreVersion ? ". Upgrade Gradus to open it" : "");
 }
 
 }  // namespace gradus::store

@@ -7,6 +7,8 @@
 
 #include <system_error>
 
+#include "gradus/server/store/lock_holder.h"
+
 namespace gradus::store {
 namespace {
 
@@ -177,11 +179,24 @@ absl::Status MakePrivateFolder(const Path& folder) {
 
 absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what) {
   LockFile file = OpenLock(path);
-  if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) return file;
-  return absl::FailedPreconditionError(
-      errno == EWOULDBLOCK
-          ? fmt::format("another gradus-server is using {}", what)
-          : fmt::format("cannot use {}: {}", what, std::generic_category().message(errno)));
+  if (file && flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) {
+    LockHolder::ThisProcess().Write(path);
+    return file;
+  }
+  if (errno != EWOULDBLOCK) {
+    return absl::FailedPreconditionError(
+        fmt::format("cannot use {}: {}", what, std::generic_category().message(errno)));
+  }
+  const LockHolder holder = LockHolder::Read(path);
+  return core::Error(
+      kLockIsHeld, "another gradus-server is using {}{}", what,
+      holder.host.empty() ? "" : fmt::format(": process {} on {}", holder.process, holder.host));
+}
+
+LockFile WaitForLock(const Path& path) {
+  LockFile file = OpenLock(path);
+  if (file && flock(fileno(file.get()), LOCK_EX) != 0) file.reset();
+  return file;
 }
 
 absl::StatusOr<LockFile> HoldForBackup(const Path& data_folder) {

@@ -70,8 +70,12 @@ absl::Status MakePrivateFolder(const Path& folder);
 // A lock is held until it is destroyed or the process ends, however that happens.
 using LockFile = std::unique_ptr<FILE, int (*)(FILE*)>;
 
-// Claims `what` for this process by locking the file at `path`.
+inline constexpr core::Reason kLockIsHeld{absl::StatusCode::kFailedPrecondition, "LOCK_IS_HELD"};
+
+// Claims `what` for this process by locking the file at `path`, and names the process in it.
 absl::StatusOr<LockFile> Lock(const Path& path, std::string_view what);
+// Gives null if the file cannot be locked at all.
+LockFile WaitForLock(const Path& path);
 
 // A backup runs in another process, so it meets the server at a lock in the data folder. While it
 // holds that, the server makes no checkpoint, and neither reuses nor removes a segment.

@@ -48,8 +48,7 @@ absl::Status CheckMountOf(const Path& folder, std::istream& mounts) {
     return absl::OkStatus();
   return absl::FailedPreconditionError(fmt::format(
       "the data folder {} is on {}{}, whose locks do not reach other machines, so two servers "
-      "could "
-      "ruin the store. Use --data with a folder on another filesystem, or --postgres",
+      "could ruin the store. Use a folder on another filesystem, or a server with --postgres",
       folder.string(), mount[2],
       option != kLocalLockOptions.end() ? fmt::format(" mounted with {}", *option) : ""));
 }

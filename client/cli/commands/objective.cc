@@ -1,8 +1,9 @@
 #include "gradus/client/cli/commands/objective.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <linux/memfd.h>
 #include <spawn.h>
-#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +28,11 @@ std::vector<char*> Pointers(std::vector<std::string>& words) {
 
 std::string PathOf(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
+// The C library of the engine's wheel is older than its function for this.
+int MakeMemoryFile(const char* name) {
+  return static_cast<int>(syscall(SYS_memfd_create, name, MFD_CLOEXEC));
+}
+
 struct CommandResult {
   int exit_code = 0;
   std::string output;
@@ -38,8 +44,8 @@ absl::StatusOr<CommandResult> RunCommand(std::vector<std::string> command, const
                                          std::vector<std::string> variables, const JobPlace& job) {
   // These are files in memory rather than pipes. A command may then read as little and write as
   // much as it likes, and a daemon that it leaves behind holds nothing open that we wait on.
-  const int in = memfd_create("point", MFD_CLOEXEC);
-  const int out = memfd_create("evaluation", MFD_CLOEXEC);
+  const int in = MakeMemoryFile("point");
+  const int out = MakeMemoryFile("evaluation");
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawnattr_t attributes;

@@ -1,4 +1,7 @@
 // Minimises Rosenbrock's function with L-BFGS, on the server at GRADUS_SERVER.
+//
+// The arguments are the number of parameters, which is even, and an id by which a rerun carries on.
+// It prints the first and the last entry of the solution, and fails unless that has converged.
 
 #include <gradus/client/client.h>
 
@@ -13,28 +16,46 @@ void Check(const absl::Status& status) {
   std::exit(1);
 }
 
+double Rosenbrock(const Eigen::VectorXd& x, Eigen::VectorXd& gradient) {
+  double value = 0;
+  for (Eigen::Index i = 0; i + 1 < x.size(); i += 2) {
+    const double across = x[i + 1] - x[i] * x[i];
+    const double along = 1 - x[i];
+    value += 100 * across * across + along * along;
+    gradient[i] = -400 * x[i] * across - 2 * along;
+    gradient[i + 1] = 200 * across;
+  }
+  return value;
+}
+
 }  // namespace
 
-int main() {
-  // The library streams the steps. When the stream breaks, it opens another and sends the same step
+int main(int argc, char** argv) {
+  const int size = argc > 1 ? std::atoi(argv[1]) : 2;
+  const std::string id = argc > 2 ? argv[2] : "";
+  Eigen::VectorXd start = Eigen::VectorXd::Ones(size);
+  for (int i = 0; i < size; i += 2) start[i] = -1.2 + static_cast<double>(i) / size;
+
+  // The library moves large vectors in chunks. When the connection breaks, it sends the same step
   // again, for up to this long; the server applies each step once.
   const gradus::Client client({.retry_timeout = std::chrono::minutes(1)});
-
   gradus::v1::SessionSpec spec;
   spec.mutable_method()->mutable_lbfgs();
-  absl::StatusOr<gradus::Session> session = client.Create(spec, Eigen::Vector2d(-1.2, 1));
+  absl::StatusOr<gradus::Session> session =
+      client.Create(spec, start, {.id = id, .resume = !id.empty()});
   Check(session.status());
 
+  Eigen::VectorXd gradient = Eigen::VectorXd::Zero(size);
   while (session->running()) {
-    const Eigen::VectorXd& x = session->point();
-    const double across = x[1] - x[0] * x[0];
-    const double along = 1 - x[0];
-    const Eigen::Vector2d gradient(-400 * x[0] * across - 2 * along, 200 * across);
-    Check(session->Tell(gradient, 100 * across * across + along * along));
+    const double value = Rosenbrock(session->point(), gradient);
+    Check(session->Tell(gradient, value));
   }
 
   const absl::StatusOr<Eigen::VectorXd> solution = session->Solution();
   Check(solution.status());
-  std::printf("%.17g %.17g\n", (*solution)[0], (*solution)[1]);
-  Check(client.Delete(session->id()));
+  std::printf("%.17g %.17g\n", (*solution)[0], (*solution)[size - 1]);
+  if (id.empty()) Check(client.Delete(session->id()));
+  if (session->progress().state() == gradus::v1::SESSION_STATE_CONVERGED) return 0;
+  std::fprintf(stderr, "%s\n", session->progress().stop_reason().c_str());
+  return 1;
 }

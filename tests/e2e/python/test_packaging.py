@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -30,6 +31,32 @@ def test_wheel_builds_with_its_stubs_and_works(server, tmp_path, source):
     script = "import gradus; print(gradus.__file__, gradus.__version__ == gradus.Client().server_info().version)"
     printed = python("-c", script, PYTHONPATH=str(tmp_path / "site"), GRADUS_SERVER=server.address)
     assert printed == f"{tmp_path}/site/gradus/__init__.py True\n"
+
+
+def test_wheel_builds_from_the_sdist_with_the_same_files(tmp_path):
+    python("-m", "build", "-o", tmp_path / "by_sdist", ROOT / "client/python")
+    python("-m", "build", "--wheel", "-o", tmp_path / "direct", ROOT / "client/python")
+    by_sdist, direct = (
+        {entry.filename: entry.CRC for entry in zipfile.ZipFile(*folder.glob("*.whl")).infolist()}
+        for folder in (tmp_path / "by_sdist", tmp_path / "direct")
+    )
+    assert "gradus/v1/step_pb2.py" in direct
+    assert by_sdist == direct
+
+
+def test_editable_install_follows_the_source(server, tmp_path):
+    for name in ("client/python", "proto"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "CMakeLists.txt", tmp_path)
+    site = tmp_path / "site"
+    python("-m", "pip", "install", "--no-deps", "--target", site, "-e", tmp_path / "client/python")
+    with (tmp_path / "client/python/src/gradus/__init__.py").open("a") as source:
+        source.write("EDITED = True\n")
+    script = (
+        f"import site, sys; site.addsitedir('{site}'); sys.path.reverse()\n"
+        "import gradus; print(gradus.EDITED, gradus.Client().server_info().version == gradus.__version__)"
+    )
+    assert python("-c", script, GRADUS_SERVER=server.address) == "True True\n"
 
 
 BARE_CLIENT = """

@@ -50,14 +50,15 @@ def edit_info(client, monkeypatch):
     """Passes each GetServerInfo reply to a function, which may change it."""
 
     def install(edit):
-        real = client._connection.stub.GetServerInfo
+        stub = client._connection._open_link().stub
+        real = stub.GetServerInfo
 
         def edited(*arguments, **options):
             reply = real(*arguments, **options)
             edit(reply)
             return reply
 
-        monkeypatch.setattr(client._connection.stub, "GetServerInfo", edited)
+        monkeypatch.setattr(stub, "GetServerInfo", edited)
 
     return install
 

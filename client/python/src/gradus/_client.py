@@ -9,7 +9,8 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradus import _chunks, _errors, _session, _spec, _uploads
-from gradus._connection import ChannelSettings, Connection
+from gradus._channel import Credentials, Link
+from gradus._connection import Connection
 from gradus._errors import GradusError, InvalidArgument, Unavailable
 from gradus._progress import Progress
 from gradus._session import Session
@@ -29,9 +30,9 @@ def _tell_all(connection: Connection, answers: Sequence[Answer]) -> list[Progres
         step.gradient.raw_type = _chunks.wire_type(gradient.dtype)
         request.steps.append(step)
 
-    def attempt() -> list[step_pb2.StepResponse | GradusError]:
+    def attempt(link: Link) -> list[step_pb2.StepResponse | GradusError]:
         metadata = connection.metadata(sessions[0].id if sessions else None)
-        results = connection.stub.BatchStep(request, metadata=metadata).results
+        results = link.stub.BatchStep(request, metadata=metadata).results
         outcomes = [_errors.from_batch(r.error) if r.HasField("error") else r.step for r in results]
         for outcome in outcomes:
             if isinstance(outcome, Unavailable):
@@ -52,11 +53,14 @@ def _tell_all(connection: Connection, answers: Sequence[Answer]) -> list[Progres
 class Client:
     """A connection to a server. Each call waits for it, and is sent again if the link breaks.
 
-    `address` is HOST:PORT, unix:PATH, or tls://HOST:PORT for TLS with the system's authorities; the
-    default is GRADUS_SERVER, or else 127.0.0.1:50051. `token`, and the PEM files `tls_ca`,
-    `client_cert` and `client_key`, default to GRADUS_TOKEN and so on. A token leaves this machine
-    without TLS only if `insecure`. `connect_timeout` is how many seconds to wait for a server that
-    has never answered, and `retry_timeout` for one that has. Any thread may call.
+    `address` is HOST:PORT, unix:PATH, tls://HOST:PORT for TLS with the system's authorities, or
+    file:DIR for the sessions in a folder, with no server to start. The default is GRADUS_SERVER; or
+    else 127.0.0.1:50051; or, if nothing listens there and the engine is installed, the default folder.
+
+    `token`, and the PEM files `tls_ca`, `client_cert` and `client_key`, default to GRADUS_TOKEN and so
+    on. A token leaves this machine without TLS only if `insecure`. `connect_timeout` is how many seconds
+    to wait for a server that has never answered, and `retry_timeout` for one that has. Any thread may
+    call, and a client and its sessions can be pickled, or used in a forked child.
     """
 
     def __init__(
@@ -71,8 +75,11 @@ class Client:
         connect_timeout: float = 30,
         retry_timeout: float = 600,
     ) -> None:
-        settings = ChannelSettings(address, token, tls_ca, client_cert, client_key, insecure)
-        self._connection = Connection(settings, connect_timeout, retry_timeout)
+        credentials = Credentials(token, tls_ca, client_cert, client_key, insecure)
+        self._connection = Connection(address, credentials, connect_timeout, retry_timeout)
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._connection.address}>"
 
     def __enter__(self) -> "Client":
         return self
@@ -216,9 +223,10 @@ class Client:
             request.matrix.raw_type = _chunks.wire_type(values.dtype)
         else:
             raise InvalidArgument(f"the matrix has shape {values.shape}, so it is not square")
-        call = self._connection.analysis.AnalyzeMomentum
         report: analysis_pb2.AnalyzeMomentumResponse = self._connection.retry(
-            lambda: call(request, metadata=self._connection.metadata())
+            lambda link: link.analysis.AnalyzeMomentum(
+                request, metadata=self._connection.metadata()
+            )
         )
         return report
 

@@ -1,18 +1,18 @@
-"""The channel to a server, and the policy for sending a call again."""
+"""The connection to a server, and the policy for sending a call again."""
 
+import contextlib
 import logging
 import os
-import re
-import ssl
+import threading
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 
+from gradus import _engine, _forks
+from gradus._channel import Credentials, Link, Metadata
 from gradus._errors import (
     FailedPrecondition,
     GradusError,
@@ -21,79 +21,11 @@ from gradus._errors import (
     Unavailable,
     from_rpc,
 )
-from gradus.v1 import server_info_pb2, service_pb2_grpc
+from gradus.v1 import server_info_pb2
 
 T = TypeVar("T")
 
 _LOG = logging.getLogger("gradus")
-
-_CHANNEL_OPTIONS = [
-    # gRPC's own retries stop at 256 KiB and do not cover a stream under way.
-    ("grpc.enable_retries", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
-
-# Keepalive pings notice a server that has frozen or vanished. The last of these is how long an attempt
-# to connect may take.
-_PING_OPTIONS = [
-    "grpc.keepalive_time_ms",
-    "grpc.keepalive_timeout_ms",
-    "grpc.http2.ping_timeout_ms",
-    "grpc.min_reconnect_backoff_ms",
-]
-
-
-def _system_authorities() -> bytes | None:
-    """grpcio would trust only the authorities that it was shipped with."""
-    path = (
-        os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
-    )
-    return Path(path).read_bytes() if path else None
-
-
-@dataclass
-class ChannelSettings:
-    """How to reach a server. A field that is None takes its value from the environment."""
-
-    address: str | None
-    token: str | None
-    tls_ca: str | os.PathLike[str] | None
-    client_cert: str | os.PathLike[str] | None
-    client_key: str | os.PathLike[str] | None
-    insecure: bool
-
-    def __post_init__(self) -> None:
-        self.address = self.address or os.environ.get("GRADUS_SERVER") or "127.0.0.1:50051"
-        for name in ("token", "tls_ca", "client_cert", "client_key"):
-            if getattr(self, name) is None:
-                setattr(self, name, os.environ.get(f"GRADUS_{name.upper()}"))
-
-    def __repr__(self) -> str:
-        return str(self.address)  # The token must not show in a traceback or a log.
-
-    def open(self, ping_seconds: float) -> grpc.Channel:
-        target = str(self.address).removeprefix("tls://")
-        local = re.fullmatch(r"unix:.*|(127(\.\d+){3}|localhost|\[::1\]):\d+", target)
-        options = _CHANNEL_OPTIONS + ([("grpc.enable_http_proxy", 0)] if local else [])
-        options += [(name, int(1000 * ping_seconds)) for name in _PING_OPTIONS]
-        if bool(self.client_cert) != bool(self.client_key):
-            raise InvalidArgument("a client certificate and its key go together")
-        if self.tls_ca or self.client_cert or target != self.address:
-            paths = self.tls_ca, self.client_key, self.client_cert
-            authority, key, chain = (Path(path).read_bytes() if path else None for path in paths)
-            return grpc.secure_channel(
-                target,
-                grpc.ssl_channel_credentials(authority or _system_authorities(), key, chain),
-                options,
-            )
-        if self.token and not local and not self.insecure:
-            raise InvalidArgument(
-                f"the token would go to {target} unencrypted; use TLS, or pass insecure=True"
-            )
-        return grpc.insecure_channel(target, options)
 
 
 def _is_transient(error: GradusError) -> bool:
@@ -108,42 +40,84 @@ def _is_transient(error: GradusError) -> bool:
 
 
 class Connection:
-    """What a client and all its sessions share. Any thread may call."""
+    """What a client and all its sessions share. Any thread may call, and so may a forked child.
+
+    A pickle of it has the credentials that were given, and none that came from the environment.
+    """
 
     def __init__(
-        self, settings: ChannelSettings, connect_timeout: float, retry_timeout: float
+        self,
+        address: str | None,
+        credentials: Credentials,
+        connect_timeout: float,
+        retry_timeout: float,
     ) -> None:
-        self.address = settings.address
+        address = address or os.environ.get("GRADUS_SERVER") or None
+        folder = _engine.folder_of(address)
+        address = address or f"{_engine.DEFAULT_HOST}:{_engine.DEFAULT_PORT}"
+        self.__setstate__((address, folder, credentials, connect_timeout, retry_timeout))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._arguments
+
+    def __setstate__(self, arguments: tuple[Any, ...]) -> None:
+        self._arguments = arguments
+        address, self._folder, given, self._connect_timeout, self._retry_timeout = arguments
+        self.address: str = address if self._folder != "" else "the default data folder"
+        # A folder has no address until its server has been found, and needs no TLS.
+        self._target: str | None = address if self._folder is None else None
+        self._credentials: Credentials = given.resolved() if self._folder is None else Credentials()
+        token = urllib.parse.quote((given.resolved().token or "").strip(), safe="+/=")
+        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
         # A frozen server is noticed after two of these, which is well within the caller's patience.
-        self._ping_seconds = min(max(retry_timeout / 3, 1), 25)
-        self.channel = settings.open(self._ping_seconds)
-        stubs: Any = service_pb2_grpc
-        self.stub = stubs.OptimizerServiceStub(self.channel)
-        self.analysis = stubs.AnalysisServiceStub(self.channel)
-        # These two take bytes that `_step_calls` has encoded, and their replies are decoded there.
-        self.step: Any = self.channel.unary_unary("/gradus.v1.OptimizerService/Step")
-        self.stream_steps: Any = self.channel.stream_stream(
-            "/gradus.v1.OptimizerService/StreamSteps"
-        )
-        token = urllib.parse.quote((settings.token or "").strip(), safe="+/=")
-        self._credentials = (("authorization", f"Bearer {token}"),) if token else ()
-        self._connect_timeout = connect_timeout
-        self._retry_timeout = retry_timeout
+        self._ping_seconds = min(max(self._retry_timeout / 3, 1), 25)
         self._answered = False
         self._closed = False
         self._methods: dict[str, server_info_pb2.MethodInfo] = {}
+        self._opening = threading.Lock()
+        self._link: Link | None = None
+        _forks.members.add(self)
+        if self._target is not None:
+            try:
+                _forks.enter_call()
+                self._open_link()  # Settings that are wrong are refused now.
+            finally:
+                _forks.leave_call()
 
-    def metadata(self, session_id: str | None = None) -> tuple[tuple[str, str], ...]:
+    def metadata(self, session_id: str | None = None) -> Metadata:
         """The token, and the session's id, which proxies route by."""
         if not session_id:
-            return self._credentials
-        return (*self._credentials, ("gradus-session", urllib.parse.quote(session_id[:128])))
+            return self._authorization
+        return (*self._authorization, ("gradus-session", urllib.parse.quote(session_id[:128])))
 
     def close(self) -> None:
         self._closed = True
-        self.channel.close()
+        self.before_fork()
 
-    def retry(self, attempt: Callable[[], T], timeout: float | None = None) -> T:
+    def before_fork(self) -> None:
+        if self._link is not None:
+            self._link.close()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._opening = threading.Lock()
+        elif self._folder is not None and self._target is not None:
+            # The engine would leave if it saw no client for long.
+            with contextlib.suppress(GradusError):
+                self.retry(lambda link: self._probe(link, 1), timeout=0)
+
+    def _open_link(self) -> Link:
+        with self._opening:
+            if self._link is None or self._link.is_closed:
+                try:
+                    self._target = self._target or _engine.attach(self._folder)
+                except FailedPrecondition as refusal:
+                    # Once there are sessions to lose, whatever holds the folder is waited for.
+                    raise (Unavailable(str(refusal)) if self._answered else refusal) from None
+                self._link = Link(self._target, self._credentials, self._ping_seconds)
+            return self._link
+
+    def retry(self, attempt: Callable[[Link], T], timeout: float | None = None) -> T:
         """Runs `attempt`, which must be harmless to repeat, until the server has answered it."""
         first_failure = None
         pause = 0.0  # A stream that a proxy closed while idle reopens at once.
@@ -151,19 +125,33 @@ class Connection:
         while True:
             if self._closed:
                 raise Unavailable("the client has been closed")
-            began, was_alive = time.monotonic(), False
+            began, was_alive, link = time.monotonic(), False, None
             try:
+                _forks.enter_call()
+                link = self._open_link()
                 if in_doubt:
-                    self._probe()
+                    self._probe(link, 2 * self._ping_seconds)
                 was_alive = True
-                result = attempt()
-            except grpc.RpcError as failure:
-                error = from_rpc(failure)
-            except Unavailable as failure:
-                error = failure
+                result = attempt(link)
+            except (grpc.RpcError, ValueError, Unavailable) as failure:
+                if link is not None and link.is_closed:
+                    continue  # A fork or another thread has closed it.
+                if isinstance(failure, ValueError):
+                    raise
+                error = from_rpc(failure) if isinstance(failure, grpc.RpcError) else failure
+                if (
+                    self._folder is not None
+                    and link
+                    and isinstance(error, Unavailable)
+                    and not error.reason
+                ):
+                    self._target = None
+                    link.close()
             else:
                 self._answered = True
                 return result
+            finally:
+                _forks.leave_call()
             self._answered = self._answered or bool(error.reason)
             if not _is_transient(error):
                 raise error
@@ -183,13 +171,11 @@ class Connection:
             time.sleep(pause)
             pause = min(2 * pause + 0.01, 0.5)
 
-    def _probe(self) -> None:
+    @staticmethod
+    def _probe(link: Link, timeout: float) -> None:
         """Raises unless a server replies. A proxy answers pings whether or not it has one."""
-        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self.channel.unary_unary(
-            "/grpc.health.v1.Health/Check"
-        )
         try:
-            check(b"", timeout=2 * self._ping_seconds)
+            link.check_health(b"", timeout=timeout)
         except grpc.RpcError as failure:
             error = from_rpc(failure)
             if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED or _is_transient(error):
@@ -217,9 +203,9 @@ class Connection:
                 faults.append(fault)
                 raise
 
-        def attempt() -> Any:
+        def attempt(link: Link) -> Any:
             try:
-                return getattr(self.stub, method)(guarded(), metadata=self.metadata(session_id))
+                return getattr(link.stub, method)(guarded(), metadata=self.metadata(session_id))
             except grpc.RpcError:
                 # gRPC reports a fault of ours as it does a broken connection.
                 if faults:
@@ -229,8 +215,8 @@ class Connection:
         return self.retry(attempt)
 
     def unary(self, method: str, request: object, session_id: str | None = None) -> Any:
-        call = getattr(self.stub, method)
-        return self.retry(lambda: call(request, metadata=self.metadata(session_id)))
+        metadata = self.metadata(session_id)
+        return self.retry(lambda link: getattr(link.stub, method)(request, metadata=metadata))
 
     def method_info(self, method: str) -> server_info_pb2.MethodInfo:
         """The server's description of a method. Only the first call asks the server."""

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
-from gradus import _jobs, _run, _session, _spec
+from gradus import _jobs, _pool, _run, _session, _spec
 from gradus._chunks import Array, as_real
 from gradus._client import Client
+from gradus._display import ProgressLine, result_html
 from gradus._errors import InvalidArgument
 from gradus._minimize import as_iteration_callback
 from gradus._objective import Call, fingerprint
-from gradus._progress import ProgressLine
 from gradus._session import Session
 from gradus.v1 import step_pb2
 
@@ -51,6 +51,10 @@ class Fit(OptimizeResult):  # type: ignore[misc]
     undetermined: list[int] | list[str]  # They go by their names, if they have any.
     names: list[str]  # It is there only if the parameters have names.
 
+    def _repr_html_(self) -> str:
+        facts = ("success", "message", "cost", "nit", "nfev")
+        return result_html(self, facts, {"x": "x", "standard_errors": "standard error"})
+
 
 def _box(bounds: Any, shape: tuple[int, ...]) -> dict[str, Any]:
     """`lower` and `upper` from SciPy's Bounds or (lower, upper), without a side that is open."""
@@ -77,7 +81,7 @@ class _Model:
     session: Session
     fun: Call
     jac: Call | None
-    pool: _jobs.Pool
+    pool: _pool.Pool
     is_named: bool  # A rerun can resume it, so each report must be durable at once.
     has_weights: bool  # A residual with no weight may be missing.
     runs: int = 0
@@ -202,7 +206,7 @@ def least_squares(
     args: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     callback: Callable[..., Any] | None = None,
-    workers: int | _jobs.Map | None = None,
+    workers: int | _pool.Map | None = None,
     session_id: str | None = None,
     client: Client | None = None,
     disp: bool | None = None,
@@ -254,13 +258,13 @@ def least_squares(
     step_tolerance = chosen.pop("step_tolerance", xtol)
 
     with contextlib.ExitStack() as cleanup:
-        pool = _jobs.Pool(workers, cleanup)
+        pool = _pool.Pool(workers, cleanup)
         client = client or cleanup.enter_context(Client())
         session = client.create(
             start, _METHOD, session_id=session_id, resume=session_id is not None, **chosen
         )
         if session_id is None:
-            cleanup.callback(_session.discard, session)
+            cleanup.callback(_session.discarder(session))
         if (
             step_tolerance is not None
             and step_tolerance != session.describe().spec.method.levenberg_marquardt.step_tolerance

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 
-from gradus import _jobs, _run, _scipy_options, _session, _spec
+from gradus import _pool, _run, _scipy_options, _session, _spec
 from gradus._chunks import Array, as_real
 from gradus._client import Client
+from gradus._display import ProgressLine, result_html
 from gradus._errors import InvalidArgument
 from gradus._objective import Evaluation, Objective
-from gradus._progress import ProgressLine
 from gradus._session import Session
 
 # SciPy's status codes.
@@ -51,6 +51,10 @@ class Result(OptimizeResult):  # type: ignore[misc]
     njev: int
     nit: int
     names: list[str]  # It is there only if the parameters have names.
+
+    def _repr_html_(self) -> str:
+        facts = ("success", "message", "fun", "nit", "nfev")
+        return result_html(self, facts, {"x": "x", "jac": "gradient"})
 
 
 def as_iteration_callback(
@@ -186,7 +190,7 @@ def minimize(
     start = np.clip(start.ravel(), *box).astype(start.dtype).reshape(start.shape)
 
     with contextlib.ExitStack() as cleanup:
-        pool = _jobs.Pool(own.pool, cleanup)
+        pool = _pool.Pool(own.pool, cleanup)
         objective = Objective(
             fun,
             args,
@@ -214,7 +218,7 @@ def minimize(
             start, method, session_id=session_id, resume=session_id is not None, **chosen
         )
         if session_id is None:
-            cleanup.callback(_session.discard, session)
+            cleanup.callback(_session.discarder(session))
         line = ProgressLine(session_id or method, disp)
         cleanup.callback(lambda: line.show(session.progress, last=True))
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from gradus._chunks import Array, as_real
 from gradus._errors import InvalidArgument
-from gradus._jobs import Job, Pool
+from gradus._jobs import Job
+from gradus._pool import Pool
 
 
 class Evaluation(NamedTuple):

@@ -1,7 +1,5 @@
-"""Where a session stands, for programs and for people."""
+"""Where a session stands."""
 
-import sys
-import time
 from typing import Literal, NamedTuple
 
 from gradus.v1 import session_pb2
@@ -38,20 +36,3 @@ def from_message(message: session_pb2.Progress) -> Progress:
         message.gradient_norm if message.HasField("gradient_norm") else None,
         message.learning_rate if message.HasField("learning_rate") else None,
     )
-
-
-class ProgressLine:
-    """One line on standard error, rewritten in place."""
-
-    def __init__(self, label: str, visible: bool | None) -> None:
-        self._label = label
-        self._visible = sys.stderr.isatty() if visible is None else visible
-        self._next_update = 0.0
-
-    def show(self, progress: Progress, *, last: bool = False) -> None:
-        if not self._visible or (time.monotonic() < self._next_update and not last):
-            return
-        self._next_update = time.monotonic() + 0.1
-        value, norm = ("-" if x is None else f"{x:.6g}" for x in progress[4:6])
-        text = f"{self._label}  step {progress.steps}  value {value}  max|g| {norm}"
-        print(f"\r{text:<72}", end="\n" if last else "", file=sys.stderr, flush=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradus._channel import Link
 from gradus._chunks import Array
 from gradus._stepper import Stepper
 from gradus.v1 import record_pb2
@@ -61,11 +62,11 @@ def read(session: Stepper, after_step: int) -> Iterator[Evaluation]:
     connection = session._connection
     call: Any = None
 
-    def next_page() -> list[list[record_pb2.Evaluation]] | None:
+    def next_page(link: Link) -> list[list[record_pb2.Evaluation]] | None:
         """Reads on until no evaluation is left unfinished, and gives the parts of each."""
         nonlocal call
         stream, call = call, None  # If this stream breaks, the retry opens another.
-        stream = stream or connection.stub.ReadEvaluations(
+        stream = stream or link.stub.ReadEvaluations(
             request, metadata=connection.metadata(session.id)
         )
         wholes: list[list[record_pb2.Evaluation]] = []

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradus import _jobs, _record
+from gradus import _jobs, _pool, _record
 from gradus._chunks import Array
 from gradus._errors import InvalidArgument
 from gradus._objective import Evaluation, Objective
@@ -70,7 +70,7 @@ class Run:
     hessp: Callable[..., Any] | None
     element_wise: bool
     pairs: collections.deque[tuple[Array, Array]]
-    pool: _jobs.Pool
+    pool: _pool.Pool
     is_named: bool  # A rerun can resume it, so each report must be durable at once.
     difference_settings: dict[str, Any]  # They apply if the function gives no gradient.
     takes_differences: bool

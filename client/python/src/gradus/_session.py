@@ -2,13 +2,15 @@
 
 import contextlib
 import datetime
+import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradus import _jobs, _progress, _record, _spec, _uploads
+from gradus import _display, _jobs, _progress, _record, _spec, _uploads
+from gradus._channel import Link
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import GradusError, InvalidArgument, NotFound
@@ -39,22 +41,29 @@ def _check_step(step: int, name: str) -> int:
     return int(step)
 
 
-def discard(session: "Session") -> None:
-    """Deletes an unnamed session if the server is there, and otherwise leaves it to its ttl."""
-    with contextlib.suppress(GradusError):
-        session.delete(timeout=5)
+def discarder(session: "Session") -> Callable[[], None]:
+    """A function that deletes an unnamed session, unless it is called in a forked child.
+
+    If the server is not there, it leaves the session to its ttl.
+    """
+    owner = os.getpid()
+
+    def discard() -> None:
+        if os.getpid() == owner:
+            with contextlib.suppress(GradusError):
+                session.delete(timeout=5)
+
+    return discard
 
 
 def delete(connection: Connection, session_id: str, uid: str, timeout: float | None) -> None:
     request = lifecycle_pb2.DeleteSessionRequest(session_id=session_id, session_uid=uid)
     attempts = 0
 
-    def attempt() -> None:
+    def attempt(link: Link) -> None:
         nonlocal attempts
         attempts += 1
-        connection.stub.DeleteSession(
-            request, metadata=connection.metadata(session_id), timeout=timeout
-        )
+        link.stub.DeleteSession(request, metadata=connection.metadata(session_id), timeout=timeout)
 
     try:
         connection.retry(attempt, timeout)
@@ -76,6 +85,10 @@ class Session(Stepper):
 
     def __repr__(self) -> str:
         return f"<Session {self.id}: {self.method}, {self.progress.state} at step {self.step}>"
+
+    def _repr_html_(self) -> str:
+        facts = {"session": self.id, "method": self.method, "parameters": f"{self.size:,}"}
+        return _display.session_html(facts, self.progress)
 
     @property
     def names(self) -> list[str]:
@@ -192,10 +205,10 @@ class Session(Stepper):
     def export(self) -> bytes:
         """The whole session, for `Client.import_session`."""
         request = lifecycle_pb2.ExportSessionRequest(session_id=self.id, session_uid=self.uid)
-        call = self._connection.stub.ExportSession
+        metadata = self._connection.metadata(self.id)
         return self._connection.retry(
-            lambda: b"".join(
-                piece.data for piece in call(request, metadata=self._connection.metadata(self.id))
+            lambda link: b"".join(
+                piece.data for piece in link.stub.ExportSession(request, metadata=metadata)
             )
         )
 
@@ -206,10 +219,10 @@ class Session(Stepper):
         )
         call: Any = None
 
-        def next_batch() -> step_pb2.ReadHistoryResponse | None:
+        def next_batch(link: Link) -> step_pb2.ReadHistoryResponse | None:
             nonlocal call
             stream, call = call, None  # If this stream breaks, the retry opens another.
-            stream = stream or self._connection.stub.ReadHistory(
+            stream = stream or link.stub.ReadHistory(
                 request, metadata=self._connection.metadata(self.id)
             )
             batch: step_pb2.ReadHistoryResponse | None = next(stream, None)

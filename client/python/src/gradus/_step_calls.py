@@ -4,14 +4,16 @@ The vectors are encoded here and not by protobuf, which would copy them three ti
 bytes on the wire are those of the ordinary messages.
 """
 
+import contextlib
 import itertools
 import queue
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from gradus import _chunks
+from gradus._channel import Link, Metadata
 from gradus._chunks import Array
-from gradus._connection import Connection
 from gradus.v1 import step_pb2, vector_pb2
 
 # Below this size, the copies are cheaper than the Python that avoids them.
@@ -89,27 +91,45 @@ def _decode(data: bytes) -> tuple[step_pb2.StepResponse, bytes | memoryview]:
 class _Stream:
     """One StreamSteps call. The server ends it when it has been idle for a second."""
 
-    def __init__(self, connection: Connection, session_id: str) -> None:
+    def __init__(self, link: Link, metadata: Metadata) -> None:
         outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
-        metadata = (*connection.metadata(session_id), ("gradus-reopens", "1"))
-        self.call = connection.stream_steps(
-            itertools.chain.from_iterable(iter(outbox.get, None)), metadata=metadata
+        self.link = link
+        self.call = link.stream_steps(
+            itertools.chain.from_iterable(iter(outbox.get, None)),
+            metadata=(*metadata, ("gradus-reopens", "1")),
         )
         self.call.add_done_callback(lambda _: outbox.put(None))
         # gRPC's own thread encodes each chunk just before it sends it.
         self.send = outbox.put
-        self.close = weakref.finalize(self, self.call.cancel)
+        self.close = weakref.finalize(self, _cancel, link, self.call)
+
+
+def _cancel(link: Link, call: Any) -> None:
+    if not link.is_closed:
+        call.cancel()
 
 
 class StepCalls:
-    """The calls that one session's steps go over. It takes one at a time."""
+    """The calls that one session's steps go over. A copy has none open."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._stream: _Stream | None = None
+    def __init__(self) -> None:
+        # A step takes its stream from here, so two threads never read each other's replies.
+        self._idle: list[_Stream] = []
+
+    def __reduce__(self) -> tuple[type["StepCalls"], tuple[()]]:
+        return StepCalls, ()
+
+    def _take_stream(self, link: Link, metadata: Metadata) -> _Stream:
+        with contextlib.suppress(IndexError):
+            stream = self._idle.pop()
+            if stream.link is link and not stream.call.done():
+                return stream
+        return _Stream(link, metadata)
 
     def attempt(
         self,
+        link: Link,
+        metadata: Metadata,
         request: step_pb2.StepRequest,
         gradient: Array,
         reply_bytes: int,
@@ -118,13 +138,10 @@ class StepCalls:
         """Sends a step once, and shows `accept` the reply and the chunks of its point."""
         messages = _encode(request, gradient)
         if max(gradient.nbytes, reply_bytes) <= _LARGEST_UNARY_BYTES:
-            metadata = self._connection.metadata(request.session_id)
-            reply, raw = _decode(self._connection.step(next(messages), metadata=metadata))
+            reply, raw = _decode(link.step(next(messages), metadata=metadata))
             accept(reply, iter([raw]))
             return
-        if self._stream is None or self._stream.call.done():
-            self._stream = _Stream(self._connection, request.session_id)
-        stream = self._stream
+        stream = self._take_stream(link, metadata)
 
         def raws(
             message: step_pb2.StepResponse, raw: bytes | memoryview
@@ -141,12 +158,10 @@ class StepCalls:
         except BaseException:
             # This covers Ctrl-C too. The stream is closed so that a late reply is not taken for that
             # of the next step.
-            self.close()
+            stream.close()
             raise
-        if not reply.HasField("next"):
-            self.close()
+        if reply.HasField("next"):
+            self._idle.append(stream)
 
     def close(self) -> None:
-        if self._stream is not None:
-            self._stream.close()
-            self._stream = None
+        self._idle.clear()  # A stream that nothing refers to is cancelled.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradus import _chunks, _progress, _spec
+from gradus._channel import Link
 from gradus._chunks import Array
 from gradus._connection import Connection
 from gradus._errors import Aborted, FailedPrecondition, InvalidArgument, OutOfRange
@@ -86,9 +87,14 @@ class Stepper:
             raise InvalidArgument(f"shape is {shape}, but the session has {self.size} parameters")
         self._casts_gradients = wire_dtype is not None
         self._connection = connection
-        self._calls = StepCalls(connection)
+        self._calls = StepCalls()
         self._sequence = 0  # It stays 0 unless this is an asynchronous worker.
         self.refresh()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._point is not None:
+            self._point.flags.writeable = False
 
     @property
     def running(self) -> bool:
@@ -171,10 +177,8 @@ class Stepper:
             raw_type=vector_pb2.DATA_TYPE_FLOAT64,
         )
 
-        def attempt() -> bytearray:
-            call = self._connection.stub.ReadPoint(
-                request, metadata=self._connection.metadata(self.id)
-            )
+        def attempt(link: Link) -> bytearray:
+            call = link.stub.ReadPoint(request, metadata=self._connection.metadata(self.id))
             return bytearray().join(message.point.raw for message in call)
 
         return np.frombuffer(self._connection.retry(attempt), np.float64)
@@ -218,10 +222,8 @@ class Stepper:
             rows=None if rows is None else step_pb2.Rows(indices=rows),
         )
 
-        def attempt() -> tuple[step_pb2.ReadPointResponse, Array]:
-            call = self._connection.stub.ReadPoint(
-                request, metadata=self._connection.metadata(self.id)
-            )
+        def attempt(link: Link) -> tuple[step_pb2.ReadPointResponse, Array]:
+            call = link.stub.ReadPoint(request, metadata=self._connection.metadata(self.id))
             first = next(call)
             raws = (message.point.raw for message in itertools.chain([first], call))
             return first, _chunks.join(raws, dtype, self._size_of(rows))
@@ -289,11 +291,13 @@ class Stepper:
 
     def _step(self, request: step_pb2.StepRequest, gradient: Array) -> Progress:
         reply_bytes = self._size_of(_reply_rows(request)) * self.dtype.itemsize
-
+        metadata = self._connection.metadata(self.id)
         accept = functools.partial(self._accept_reply, request)
         try:
             self._connection.retry(
-                lambda: self._calls.attempt(request, gradient, reply_bytes, accept)
+                lambda link: self._calls.attempt(
+                    link, metadata, request, gradient, reply_bytes, accept
+                )
             )
         except (Aborted, FailedPrecondition) as refusal:
             if self.worker is None or refusal.reason == "OTHER_SESSION":

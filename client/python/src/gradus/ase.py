@@ -126,7 +126,7 @@ class Optimizer(_AseOptimizer):  # type: ignore[misc]
             if not any(_is_same(x, place) for place in places):
                 raise
         if not named:
-            weakref.finalize(self, _session.discard, session)
+            weakref.finalize(self, _session.discarder(session))
         return session
 
     def _take_up(self, session: Session) -> None:

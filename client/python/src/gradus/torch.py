@@ -12,7 +12,7 @@ from gradus import _spec
 from gradus import _torch_groups as groups
 from gradus._client import Client
 from gradus._errors import Aborted, AlreadyExists, InvalidArgument
-from gradus._session import UNNAMED_TTL, Session, discard
+from gradus._session import UNNAMED_TTL, Session, discarder
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -149,7 +149,7 @@ class Optimizer(torch.optim.Optimizer):
             ttl = self._settings.get("ttl", UNNAMED_TTL if self._session_id is None else None)
             copy = loaded.fork(self._session_id, ttl=ttl)
         finally:
-            discard(loaded)
+            discarder(loaded)()
         self._server_settings = {}
         self._copy_point_to_parameters(self._attach(self._open(copy.id)))
 
@@ -171,7 +171,7 @@ class Optimizer(torch.optim.Optimizer):
     def _attach(self, session: Session) -> Session:
         self._session = session
         if self._session_id is None:
-            self._discard = weakref.finalize(self, discard, session)
+            self._discard = weakref.finalize(self, discarder(session))
         return session
 
     def _copy_point_to_parameters(self, session: Session) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gradus._chunks import Array
 from gradus._client import Client
 from gradus._errors import InvalidArgument, OutOfRange
-from gradus._session import UNNAMED_TTL, Session, discard
+from gradus._session import UNNAMED_TTL, Session, discarder
 
 Objective = Callable[[Array], tuple[float, ArrayLike]]
 
@@ -73,7 +73,7 @@ def _trace_path(
         prefix = "" if session.progress.state == "converged" else "not there after "
         return np.array(points), f"{prefix}{session.progress.steps} evaluations"
     finally:
-        discard(session)
+        discarder(session)()
 
 
 def paths(
