@@ -30,7 +30,7 @@ dependencies:
   - libhwy=1.4
   - libpq
   - libprotobuf
-  - libsqlite
+  - libsqlite[build_number='>=100'] # These builds need no ICU, which would double the engine's wheel.
   - nlohmann_json=3
   - openssl
   - prometheus-cpp=1

@@ -27,6 +27,10 @@ RENAMED = {
     name: f"libgradus-{name[3:]}" for name in ("libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
 }
 
+# So do the versions of their symbols, which would otherwise read as demands on the system's copies.
+# The loader only matches a version's name and hash with those in the other file.
+THEIR_VERSIONS = re.compile(rb"\0(GLIBCXX|CXXABI|GCC|ZLIB)_\d")
+
 
 def _run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -44,6 +48,7 @@ def _pack(source: Path, target: Path, search_path: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(source, target)
     _run(CONDA / "bin/strip", "--strip-unneeded", target)
+    target.write_bytes(THEIR_VERSIONS.sub(lambda found: found[0].lower(), target.read_bytes()))
     changes = [word for pair in RENAMED.items() for word in ("--replace-needed", *pair)]
     _run(CONDA / "bin/patchelf", *changes, target)
     if target.name in RENAMED.values():

@@ -10,7 +10,7 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <exec.mainClass>Minimize</exec.mainClass>
     <exec.cleanupDaemonThreads>false</exec.cleanupDaemonThreads>
-    <grpc.version>1.75.0</grpc.version>
+    <grpc.version>1.76.0</grpc.version>
   </properties>
 
   <dependencies>
