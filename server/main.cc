@@ -225,12 +225,12 @@ absl::Status Serve(const Flags& flags, engine::Engine* engine) {
       engine->ReportListening(socket);
     } else {
       GRADUS_RETURN_IF_ERROR(front.Listen(std::move(listener), !authenticates && !flags.insecure));
-      if (turn) turn->Announce(front.ListenForFolder().value_or(""), /*is_engine=*/false);
     }
     spdlog::info("gradus-server {} with {} kernels; sessions are kept in {}", GRADUS_VERSION,
                  core::SimdTarget(),
                  store->shared() ? "PostgreSQL" : std::filesystem::absolute(flags.data).string());
     spdlog::info("listening on {}", front.listener().address());
+    if (turn) turn->Announce(front.ListenForFolder().value_or(""), /*is_engine=*/false);
     ServeUntilStopped(flags, stop_signals, front, service, supervisor, sessions, metrics, engine);
   }
   spdlog::info("stopped");

@@ -99,13 +99,13 @@ absl::StatusOr<Turn> Turn::TakeOver(const Path& folder) {
   GRADUS_RETURN_IF_ERROR(store::MakePrivateFolder(folder));
   Turn turn(folder);
   const auto lock = [&] { return store::LockDataFolder(folder).status(); };
-  absl::Status held = lock();
   const LockHolder holder = LockHolder::Read(store::LockIn(folder));
-  if (!IsHeld(held) || !holder.is_engine || holder.IsOnAnotherHost()) return turn;
+  if (!holder.is_engine || holder.IsOnAnotherHost() || !IsHeld(lock())) return turn;
 
   spdlog::info("asking the engine, process {}, to make way", holder.process);
   std::ofstream{RequestToLeave(folder)};
   const Clock::time_point deadline = Clock::now() + kTimeToLeave;
+  absl::Status held;
   while (IsHeld(held = lock()) && Exists(RequestToLeave(folder)) && Clock::now() < deadline)
     std::this_thread::sleep_for(kPollPeriod);
   const bool has_refused = unlink(RequestToLeave(folder).c_str()) != 0;

@@ -23,7 +23,9 @@ LockHolder LockHolder::Read(const std::filesystem::path& lock) {
 }
 
 void LockHolder::Write(const std::filesystem::path& lock) const {
-  std::ofstream(lock) << host << '\n' << process << '\n' << socket << '\n' << is_engine << '\n';
+  // It is overwritten, since truncating a file takes a millisecond. What is left over is never
+  // read.
+  std::fstream(lock) << host << '\n' << process << '\n' << socket << '\n' << is_engine << '\n';
 }
 
 }  // namespace gradus::store
