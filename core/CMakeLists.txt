@@ -11,6 +11,8 @@ function(gradus_core_layer name)
   # depend on the machine. Without traps the compiler may hoist a rule's scalar arithmetic out of the
   # loop; that changes no value.
   target_compile_options(gradus_${name} PRIVATE -ffp-contract=off -fno-trapping-math)
+  # At -O2, GCC leaves a loop of unknown length scalar. Vectorising one reorders no sum.
+  target_compile_options(gradus_${name} PRIVATE -ftree-vectorize)
   # Arm's scalable vectors cannot be members of a class; NEON serves there.
   target_compile_definitions(gradus_${name} PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

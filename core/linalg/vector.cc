@@ -155,9 +155,12 @@ Vector Vector::Slice(size_t begin, size_t size) const {
 std::optional<size_t> Vector::FirstNonFinite() const {
   return WithType(type_, [this]<class T>(T) -> std::optional<size_t> {
     const auto all = values<T>();
-    const auto found = std::ranges::find_if(all, [](T value) { return !std::isfinite(value); });
-    if (found == all.end()) return std::nullopt;
-    return found - all.begin();
+    const auto is_bad = [](T value) { return !std::isfinite(value); };
+    // Nearly always there is none, and a loop that never leaves early can be vectorised.
+    T mark = 0;
+    for (const T value : all) mark = is_bad(value) ? 1 : mark;
+    if (mark == 0) return std::nullopt;
+    return std::ranges::find_if(all, is_bad) - all.begin();
   });
 }
 
