@@ -134,18 +134,20 @@ absl::Status Connection::Connect(bool is_lost) {
   ClientOptions direct = options_;
   if (direct.address.empty()) direct.address = DefaultAddress();
   if (folder_) {
-    const absl::StatusOr<std::string> address = Attach(*folder_);
+    const absl::StatusOr<Attachment> found = Attach(*folder_);
     // Once there are sessions to lose, whatever holds the folder is waited for.
-    if (!address.ok())
-      return answered_ ? absl::UnavailableError(address.status().message()) : address.status();
-    direct.address = *address;
+    if (!found.ok())
+      return answered_ ? absl::UnavailableError(found.status().message()) : found.status();
+    direct.address = found->address;
+    *folder_ = found->folder;
     direct.tls_ca = direct.client_cert = direct.client_key = "";
   }
   auto link = std::ranges::find(links_, direct.address, &Link::address);
   if (link == links_.end()) {
     const auto channel = OpenChannel(direct);
     if (!channel.ok()) return channel.status();
-    link = links_.insert(link, {direct.address, *channel, v1::OptimizerService::NewStub(*channel)});
+    link = links_.insert(link, {direct.address, folder_ ? "file:" + *folder_ : direct.address,
+                                *channel, v1::OptimizerService::NewStub(*channel)});
   }
   grpc::experimental::ChannelResetConnectionBackoff(link->channel.get());
   link_ = &*link;
@@ -242,7 +244,7 @@ absl::Status Connection::ExplainUnreachable() const {
                              absl::StrContains(why, "Socket closed") ||
                              absl::StrContains(why, "reset by peer");
   return absl::UnavailableError(
-      absl::StrCat("no Gradus server answers at ", link_.load()->address,
+      absl::StrCat("no Gradus server answers at ", link_.load()->shown,
                    tls_suspected ? "; check the TLS settings on both sides" : ""));
 }
 

@@ -80,6 +80,7 @@ class Connection {
  private:
   struct Link {
     std::string address;
+    std::string shown;  // How errors name it.
     std::shared_ptr<grpc::Channel> channel;
     std::unique_ptr<Stub> stub;
   };
@@ -91,7 +92,7 @@ class Connection {
   absl::Status ExplainUnreachable() const;
 
   const ClientOptions options_;
-  const std::optional<std::string> folder_;  // See FolderOf.
+  std::optional<std::string> folder_;  // See FolderOf. The mutex guards its text.
   std::mutex mutex_;
   // A folder's server may have another address each time, and a call may still use an earlier link.
   std::list<Link> links_;  // The mutex guards it.

@@ -10,6 +10,7 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <vector>
@@ -88,7 +89,7 @@ std::optional<std::string> FolderOf(const std::string& address) {
   return (std::filesystem::current_path(unknown) / folder).string();
 }
 
-absl::StatusOr<std::string> Attach(const std::string& folder) {
+absl::StatusOr<Attachment> Attach(const std::string& folder) {
   constexpr std::string_view kListening = "listening on ";
   const std::optional<std::string> engine = FindEngine();
   if (!engine) {
@@ -99,8 +100,11 @@ absl::StatusOr<std::string> Attach(const std::string& folder) {
   const absl::StatusOr<Ending> ending = RunToEnd({*engine, "--attach", folder});
   if (!ending.ok()) return ending.status();
   const std::vector<std::string> lines = absl::StrSplit(ending->output, '\n', absl::SkipEmpty());
-  if (!lines.empty() && lines.back().starts_with(kListening))
-    return lines.back().substr(kListening.size());
+  const auto found = std::ranges::find_if(
+      lines, [&](const std::string& line) { return line.starts_with(kListening); });
+  if (lines.end() - found > 1)
+    return Attachment{found->substr(kListening.size()),
+                      absl::StrJoin(found + 1, lines.end(), "\n")};
   const std::string cause = absl::StrJoin(lines, " ");
   if (WIFSIGNALED(ending->status)) return absl::UnavailableError(*engine + " was killed");
   switch (WEXITSTATUS(ending->status)) {

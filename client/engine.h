@@ -15,7 +15,12 @@ namespace gradus::internal {
 // folder.
 std::optional<std::string> FolderOf(const std::string& address);
 
-// Gives the address of the server that has the folder. The error is UNAVAILABLE if it may pass.
-absl::StatusOr<std::string> Attach(const std::string& folder);
+struct Attachment {
+  std::string address;  // Of the server that has the folder.
+  std::string folder;   // Its whole path.
+};
+
+// The error is UNAVAILABLE if it may pass.
+absl::StatusOr<Attachment> Attach(const std::string& folder);
 
 }  // namespace gradus::internal

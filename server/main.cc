@@ -108,8 +108,8 @@ class Front {
   // path.
   absl::StatusOr<store::Path> ListenForFolder() {
     if (!options_.certificate.empty()) return absl::UnavailableError("the server needs TLS");
-    GRADUS_ASSIGN_OR_RETURN(const store::Path socket,
-                            engine::SocketFor(std::filesystem::absolute(flags_.data)));
+    GRADUS_ASSIGN_OR_RETURN(const store::Path folder, engine::WholePathOf(flags_.data));
+    GRADUS_ASSIGN_OR_RETURN(const store::Path socket, engine::SocketFor(folder));
     GRADUS_ASSIGN_OR_RETURN(auto listener, rpc::Listener::BindOwn(socket));
     GRADUS_RETURN_IF_ERROR(Listen(std::move(listener), /*only_local_users=*/false));
     return socket;
@@ -237,21 +237,18 @@ absl::Status Serve(const Flags& flags, engine::Engine* engine) {
   return absl::OkStatus();
 }
 
-// Prints one line, which is all that the client sees. Of the user's settings, an engine takes only
-// the limits and those of the log.
-int Attach(const Flags& flags) {
-  const store::Path folder = std::filesystem::absolute(flags.data);
+// Of the user's settings, an engine takes only the limits and those of the log.
+absl::Status Attach(const Flags& flags) {
+  GRADUS_ASSIGN_OR_RETURN(const store::Path folder, engine::WholePathOf(flags.data));
   const auto serve = [&](engine::Engine& engine) {
     StartLogging(flags.log_level, flags.log_format == "json");
     return Serve(
         {.data = folder, .attach = flags.attach, .threads = flags.threads, .limits = flags.limits},
         &engine);
   };
-  const absl::StatusOr<store::Path> socket = engine::Attach(folder, serve);
-  fmt::print("{}\n", socket.ok() ? "listening on unix:" + socket->string()
-                                 : core::Message(socket.status()));
-  if (socket.ok()) return 0;
-  return absl::IsUnavailable(socket.status()) ? EX_TEMPFAIL : 1;
+  GRADUS_ASSIGN_OR_RETURN(const store::Path socket, engine::Attach(folder, serve));
+  std::cout << "listening on unix:" << socket.string() << '\n' << folder.string() << '\n';
+  return absl::OkStatus();
 }
 
 absl::Status Run(const Flags& flags) {
@@ -275,7 +272,13 @@ int main(int argc, char** argv) {
   // process.
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  if (flags->attach) return gradus::server::Attach(*flags);
+  if (flags->attach) {
+    // The client shows this line to its user, so it is not a line of the log.
+    const absl::Status status = gradus::server::Attach(*flags);
+    if (status.ok()) return 0;
+    std::puts(gradus::core::Message(status).c_str());
+    return absl::IsUnavailable(status) ? EX_TEMPFAIL : 1;
+  }
   gradus::server::StartLogging(flags->log_level, flags->log_format == "json");
 
   const absl::Status status = gradus::server::Run(*flags);

@@ -24,6 +24,7 @@ constexpr std::chrono::seconds kLinger{5};
 // A process that holds the folder and does not listen is given this long to leave.
 constexpr std::chrono::seconds kTimeToLeave{5};
 constexpr std::chrono::milliseconds kPollPeriod{10};
+constexpr size_t kLongestPath = 480;
 constexpr uintmax_t kLongestLog = 1 << 20;
 // An engine reports this and its socket, or else an error.
 constexpr std::string_view kListening = "listening:";
@@ -31,6 +32,9 @@ constexpr std::string_view kListening = "listening:";
 Path LogIn(const Path& folder) { return folder / "gradus.engine.log"; }
 // This file asks an engine to leave, and the engine refuses by removing it.
 Path RequestToLeave(const Path& folder) { return folder / "gradus.leave"; }
+
+// A client that has no connection open may keep the engine by a shared lock on this file.
+Path HoldOn(const Path& socket) { return socket.string() + ".held"; }
 
 bool Exists(const Path& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -92,6 +96,15 @@ absl::StatusOr<Path> Start(const Path& folder, Turn turn,
 
 }  // namespace
 
+absl::StatusOr<Path> WholePathOf(const Path& folder) {
+  std::error_code error;
+  Path whole = std::filesystem::absolute(folder, error);
+  if (!error) whole = std::filesystem::weakly_canonical(whole, error);
+  if (!error) return whole.has_filename() ? whole : whole.parent_path();
+  return absl::FailedPreconditionError(fmt::format(
+      "cannot reach {}: {}; use a folder that you can write", folder.string(), error.message()));
+}
+
 Turn::Turn(const Path& folder)
     : folder_(folder), lock_(store::WaitForLock(folder / "gradus.start.lock")) {}
 
@@ -103,7 +116,7 @@ absl::StatusOr<Turn> Turn::TakeOver(const Path& folder) {
   if (!holder.is_engine || holder.IsOnAnotherHost() || !IsHeld(lock())) return turn;
 
   spdlog::info("asking the engine, process {}, to make way", holder.process);
-  std::ofstream{RequestToLeave(folder)};
+  std::ofstream(RequestToLeave(folder)).close();
   const Clock::time_point deadline = Clock::now() + kTimeToLeave;
   absl::Status held;
   while (IsHeld(held = lock()) && Exists(RequestToLeave(folder)) && Clock::now() < deadline)
@@ -163,16 +176,19 @@ void Engine::ReportListening(const Path& socket) {
 bool Engine::ShouldLeave(size_t connections, bool has_ephemeral_sessions) {
   // Another store may be at that path by now, and an orderly stop would write to its files.
   if (SocketNameOf(folder_) != socket_.filename()) {
-    unlink(socket_.c_str());
+    for (const Path& file : {socket_, HoldOn(socket_)}) unlink(file.c_str());
     Exit(absl::NotFoundError("the data folder has been removed or moved"));
   }
-  if (connections > 0) last_client_ = Clock::now();
+  const bool has_clients = connections > 0 || IsHeld(store::Lock(HoldOn(socket_), "").status());
+  if (has_clients) last_client_ = Clock::now();
   // If its socket has been tidied away, no new client can join until there is another engine.
   if (Exists(RequestToLeave(folder_)) || !Exists(socket_)) {
-    if (connections == 0 || !has_ephemeral_sessions) return true;
+    if (!has_clients || !has_ephemeral_sessions) return true;
     unlink(RequestToLeave(folder_).c_str());
   }
-  return Clock::now() - last_client_ > kLinger;
+  if (Clock::now() - last_client_ <= kLinger) return false;
+  unlink(HoldOn(socket_).c_str());
+  return true;
 }
 
 void Engine::Exit(const absl::Status& status) {
@@ -182,6 +198,11 @@ void Engine::Exit(const absl::Status& status) {
 }
 
 absl::StatusOr<Path> Attach(const Path& folder, const std::function<absl::Status(Engine&)>& serve) {
+  if (folder.string().size() > kLongestPath) {
+    return absl::FailedPreconditionError(fmt::format(
+        "the folder's path has {} bytes, and SQLite leaves room for {}; use a shorter one",
+        folder.string().size(), kLongestPath));
+  }
   const auto with_cure = [](const absl::Status& status, std::string_view cure) {
     return absl::FailedPreconditionError(fmt::format("{}; {}", core::Message(status), cure));
   };

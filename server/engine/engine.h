@@ -12,6 +12,9 @@ namespace gradus::engine {
 
 using store::Path;
 
+// The one spelling of a folder's path, which depends on no other folder that may go.
+absl::StatusOr<Path> WholePathOf(const Path& folder);
+
 // The right to start a server on a folder. Whoever else wants to start or to join one waits until
 // it is given up, which is when that server listens or has failed.
 class Turn {
@@ -54,8 +57,8 @@ class Engine {
   std::chrono::steady_clock::time_point last_client_;
 };
 
-// Gives the socket of the server that has `folder`, which is absolute. If there is none, it starts
-// a process that calls `serve`. This process must have only one thread.
+// Gives the socket of the server that has `folder`, which is a whole path. If there is none, it
+// starts a process that calls `serve`. This process must have only one thread.
 absl::StatusOr<Path> Attach(const Path& folder, const std::function<absl::Status(Engine&)>& serve);
 
 }  // namespace gradus::engine

@@ -103,7 +103,11 @@ def test_engine_stays_for_an_idle_client_and_then_leaves_an_ordinary_store(folde
         os.waitpid(child, 0)
         time.sleep(6.5)
         assert in_memory.tell([1.0]).steps == 1
-        socket = run(SERVER, "--attach", folder).stdout.strip().removeprefix("listening on unix:")
+        socket = (
+            run(SERVER, "--attach", folder)
+            .stdout.splitlines()[0]
+            .removeprefix("listening on unix:")
+        )
         assert stat.S_IMODE(os.stat(os.path.dirname(socket)).st_mode) == 0o700
     wait_until(lambda: not engines_of(folder), 30)
     assert not os.path.exists(socket)
@@ -162,6 +166,31 @@ def test_relative_path_is_taken_when_the_client_is_made(folder, monkeypatch):
     with gradus.Client("file:data") as client:
         monkeypatch.chdir("/")
         assert client.get("a").id == "a"
+
+
+def test_engine_needs_no_folder_that_its_path_has_passed_through(folder):
+    (folder.parent / "job").mkdir()
+    cli("../data", *CREATE, cwd=folder.parent / "job")
+    with gradus.Client(f"file:{folder}") as client:
+        session = client.create([1.0], "adam", ephemeral=True)
+        (folder.parent / "job").rmdir()
+        time.sleep(0.6)
+        assert session.tell([1.0]).steps == 1
+
+
+def test_default_folder_is_remembered(folder):
+    script = """
+import gradus, os, pickle
+session = gradus.Client().create([1.0], "adam")
+os.chdir("data")
+print(pickle.loads(pickle.dumps(session)).tell([1.0]).steps)
+"""
+    command = [*OWN_NETWORK, sys.executable, "-c", script]
+    assert run(*command, cwd=folder.parent, GRADUS_DATA="data").stdout == "1\n"
+
+
+def test_path_too_long_for_the_database_is_refused(folder):
+    assert_both_refuse(folder / ("x" * 250) / ("y" * 250), "use a shorter one")
 
 
 def test_folder_that_is_removed_starts_afresh(folder):

@@ -67,7 +67,13 @@ class SqliteStore(Store):
     def files(self):
         """The names in the data folder, less those that come and go as a server runs."""
         names = {path.name for path in self.data.iterdir()}
-        return names - {"gradus.lock", "gradus.backup.lock", "gradus.db-wal", "gradus.db-shm"}
+        return names - {
+            "gradus.lock",
+            "gradus.backup.lock",
+            "gradus.start.lock",
+            "gradus.db-wal",
+            "gradus.db-shm",
+        }
 
     def sql(self, statement, file="gradus.db"):
         """The rows, as text."""

@@ -27,7 +27,7 @@ def minimize(size: int, session_id: str | None) -> None:
     with gradus.Client(retry_timeout=60) as client:
         session = client.create(start, "lbfgs", session_id=session_id, resume=bool(session_id))
         while session.running:
-            value, gradient = rosenbrock(session.ask())
+            value, gradient = rosenbrock(np.asarray(session.ask(), np.float64))
             session.tell(gradient, value)
         print(*session.solution()[[0, -1]])
         if not session_id:

@@ -19,18 +19,20 @@ LONG_RUN = "gradus.minimize(slow, [5.0], max_steps=5, names=['<b>'])"
 SHORT_RUN = "gradus.minimize(lambda x: (x @ x, 2 * x), [5.0])"
 
 
-@pytest.mark.parametrize(("call", "shows"), [(LONG_RUN, True), (SHORT_RUN, False)])
-def test_terminal_shows_the_progress_of_a_long_run_only(server, call, shows):
+def test_terminal_shows_progress_in_one_line(server):
     ours, theirs = pty.openpty()
     environment = clean_environment(GRADUS_SERVER=server.address)
-    subprocess.run([sys.executable, "-c", SLOW + call], stderr=theirs, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", SLOW + LONG_RUN], stderr=theirs, env=environment, check=True
+    )
     os.write(theirs, b"end")
     shown = b""
     while not shown.endswith(b"end"):
         shown += os.read(ours, 1 << 16)
     os.close(ours)
     os.close(theirs)
-    assert (b"\rlbfgs  step 5  value " in shown, shown == b"end") == (shows, not shows)
+    assert b"\rlbfgs  step 5  value " in shown
+    assert shown.count(b"\n") == 1
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +63,7 @@ def cell(server, tmp_path_factory):
 
 
 def test_notebook_has_one_line_of_progress_and_then_a_table(cell):
+    assert [kind for kind, _ in cell(SHORT_RUN)] == ["execute_result"]
     first, *updates, (_, result) = cell(LONG_RUN)
     assert first[0] == "display_data"
     assert {kind for kind, _ in updates} == {"update_display_data"}

@@ -251,3 +251,21 @@ if __name__ == "__main__":
             os.killpg(process.pid, signal.SIGKILL)
             raise
     assert process.returncode == -signal.SIGINT, errors
+
+
+def test_session_goes_on_after_ctrl_c_at_any_moment(script):
+    script("""
+    import random, signal
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001)  # A finaliser swallows it.
+    session = make(gradus.Client(), ephemeral=True)
+    random.seed(0)
+    for _ in range(150):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(0.002, 0.01))
+            descend(session, 1000)
+            raise AssertionError("it was not interrupted")
+        except KeyboardInterrupt:
+            session.refresh()
+        assert session.solution()[0] <= -session.progress.steps
+    """)

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import ssl
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,7 @@ class Link:
         _forks.keep_grpc_running()
         self._channel = channel = _open(address, credentials, ping_seconds)
         self.is_closed = False
+        _forks.channels[id(self)] = self
         stubs: Any = service_pb2_grpc
         self.stub = stubs.OptimizerServiceStub(channel)
         self.analysis = stubs.AnalysisServiceStub(channel)
@@ -105,3 +107,8 @@ class Link:
         if not self.is_closed:
             self.is_closed = True
             self._channel.close()
+
+    def abandon(self) -> None:
+        """Closes it without waiting. Ctrl-C can leave one of gRPC's locks held for good."""
+        self.is_closed = True
+        threading.Thread(target=self._channel.close, daemon=True).start()

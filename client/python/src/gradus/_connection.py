@@ -1,10 +1,10 @@
 """The connection to a server, and the policy for sending a call again."""
 
-import contextlib
 import logging
 import os
 import threading
 import time
+import traceback
 import urllib.parse
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -58,12 +58,12 @@ class Connection:
         self.__setstate__((address, folder, credentials, connect_timeout, retry_timeout))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._arguments
+        return self.address, self._folder, self._given, self._connect_timeout, self._retry_timeout
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        self._arguments = arguments
         address, self._folder, given, self._connect_timeout, self._retry_timeout = arguments
         self.address: str = address if self._folder != "" else "the default data folder"
+        self._given = given
         # A folder has no address until its server has been found, and needs no TLS.
         self._target: str | None = address if self._folder is None else None
         self._credentials: Credentials = given.resolved() if self._folder is None else Credentials()
@@ -76,7 +76,7 @@ class Connection:
         self._methods: dict[str, server_info_pb2.MethodInfo] = {}
         self._opening = threading.Lock()
         self._link: Link | None = None
-        _forks.members.add(self)
+        self._hold: _engine.Hold | None = None
         if self._target is not None:
             try:
                 _forks.enter_call()
@@ -91,31 +91,26 @@ class Connection:
         return (*self._authorization, ("gradus-session", urllib.parse.quote(session_id[:128])))
 
     def close(self) -> None:
-        self._closed = True
-        self.before_fork()
-
-    def before_fork(self) -> None:
+        self._closed, self._hold = True, None
         if self._link is not None:
             self._link.close()
-
-    def after_fork(self, *, in_child: bool) -> None:
-        if in_child:
-            self._opening = threading.Lock()
-        elif self._folder is not None and self._target is not None:
-            # The engine would leave if it saw no client for long.
-            with contextlib.suppress(GradusError):
-                self.retry(lambda link: self._probe(link, 1), timeout=0)
 
     def _open_link(self) -> Link:
         with self._opening:
             if self._link is None or self._link.is_closed:
-                try:
-                    self._target = self._target or _engine.attach(self._folder)
-                except FailedPrecondition as refusal:
-                    # Once there are sessions to lose, whatever holds the folder is waited for.
-                    raise (Unavailable(str(refusal)) if self._answered else refusal) from None
+                self._target = self._target or self._attach()
                 self._link = Link(self._target, self._credentials, self._ping_seconds)
             return self._link
+
+    def _attach(self) -> str:
+        try:
+            address, self._folder = _engine.attach(self._folder)
+        except FailedPrecondition as refusal:
+            # Once there are sessions to lose, whatever holds the folder is waited for.
+            raise (Unavailable(str(refusal)) if self._answered else refusal) from None
+        self.address = f"file:{self._folder}"
+        self._hold = _engine.Hold(address)
+        return address
 
     def retry(self, attempt: Callable[[Link], T], timeout: float | None = None) -> T:
         """Runs `attempt`, which must be harmless to repeat, until the server has answered it."""
@@ -147,6 +142,12 @@ class Connection:
                 ):
                     self._target = None
                     link.close()
+            except KeyboardInterrupt as interrupt:
+                # A frame of gRPC's may hold a lock of the whole process for as long as the traceback lives.
+                traceback.clear_frames(interrupt.__traceback__)
+                if link is not None:
+                    link.abandon()
+                raise
             else:
                 self._answered = True
                 return result

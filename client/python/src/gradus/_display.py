@@ -12,7 +12,7 @@ import numpy as np
 
 from gradus._progress import Progress
 
-# Unless it is asked for, progress shows only once a run has taken this long.
+# Unless it is asked for, progress shows in a notebook only once a run has taken this long.
 _QUIET_SECONDS = 1
 _SECONDS_BETWEEN_UPDATES = 0.1
 _MOST_ROWS = 20
@@ -36,7 +36,8 @@ class ProgressLine:
         self._label = label
         self._in_notebook = _is_notebook()
         self._began = time.monotonic()
-        self._first_update = self._next_update = self._began + _QUIET_SECONDS * (visible is None)
+        quiet = _QUIET_SECONDS if visible is None and self._in_notebook else 0
+        self._first_update = self._next_update = self._began + quiet
         if visible is None:  # The processes of a pool would write over each other.
             is_watched = self._in_notebook or (sys.stderr is not None and sys.stderr.isatty())
             visible = is_watched and multiprocessing.parent_process() is None

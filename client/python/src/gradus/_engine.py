@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import weakref
 
 from gradus._errors import FailedPrecondition, InvalidArgument, Unavailable
 
@@ -39,11 +40,13 @@ def folder_of(address: str | None) -> str | None:
         return None
     if address == _SCHEME:
         raise InvalidArgument("file: needs a folder after it")
-    return os.path.join(os.getcwd(), os.path.expanduser(address.removeprefix(_SCHEME)))
+    folder = address.removeprefix(_SCHEME)
+    # A shell leaves a tilde alone in the middle of a word.
+    return os.path.realpath(os.path.expanduser(folder) if f"{folder}/".startswith("~/") else folder)
 
 
-def attach(folder: str) -> str:
-    """The address of the server that has the folder. It raises Unavailable for a fault that may pass."""
+def attach(folder: str) -> tuple[str, str]:
+    """The address of the folder's server, and the folder's path. A fault that may pass is Unavailable."""
     engine = _find_engine()
     if engine is None:
         raise FailedPrecondition(
@@ -52,10 +55,22 @@ def attach(folder: str) -> str:
     done = subprocess.run(
         [engine, "--attach", folder], stdin=subprocess.DEVNULL, capture_output=True, check=False
     )
-    said = os.fsdecode(done.stdout).strip()
+    said = os.fsdecode(done.stdout).removesuffix("\n")
     if said.startswith(_LISTENING):
-        return said.removeprefix(_LISTENING)
+        address, _, path = said.removeprefix(_LISTENING).partition("\n")
+        return address, path
     if done.returncode < 0 or done.returncode == os.EX_TEMPFAIL:
         raise Unavailable(said or f"{engine} was killed")
     cause = " ".join(os.fsdecode(done.stderr).split())
     raise FailedPrecondition(said or f"{engine} cannot serve as an engine: {cause}")
+
+
+class Hold:
+    """Keeps the engine at an address from leaving, while this process or a forked child has no connection."""
+
+    def __init__(self, address: str) -> None:
+        import fcntl  # Windows has no such module, and no engine.
+
+        descriptor = os.open(f"{address.removeprefix('unix:')}.held", os.O_CREAT | os.O_RDWR, 0o600)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)

@@ -17,15 +17,13 @@ import grpc
 _PATIENCE_SECONDS = 10
 
 
-class Member(Protocol):
-    def before_fork(self) -> None: ...
-    def after_fork(self, *, in_child: bool) -> None: ...
+class Channel(Protocol):
+    def close(self) -> None: ...
 
 
-members: "weakref.WeakSet[Member]" = weakref.WeakSet()
+channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictionary()
 _callers: set[int] = set()  # The threads that are in a call.
-_forking = threading.RLock()
-_forker: int | None = None  # The thread that holds `_forking` for a fork.
+_forking = threading.Lock()
 
 
 @functools.cache
@@ -36,47 +34,32 @@ def keep_grpc_running() -> grpc.Channel:
 
 def enter_call() -> None:
     """Waits until no fork is under way. `leave_call` must follow."""
-    thread = threading.get_ident()
-    _callers.add(thread)
-    while _forker not in (None, thread):
-        _callers.discard(thread)
+    _callers.add(threading.get_ident())
+    if _forking.locked():
+        leave_call()
         with _forking:
-            _callers.add(thread)
+            _callers.add(threading.get_ident())
 
 
 def leave_call() -> None:
     _callers.discard(threading.get_ident())
 
 
-def _before() -> None:
-    global _forker
-    _forking.acquire()
-    _forker = threading.get_ident()
+def _close_channels() -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        is_idle = _callers <= {_forker}
-        for member in list(members):
-            member.before_fork()
+        is_idle = _callers <= {threading.get_ident()}
+        for reference in channels.valuerefs():
+            if channel := reference():
+                channel.close()
         if is_idle or time.monotonic() > deadline:
             return
         time.sleep(0.001)
 
 
-def _after(*, in_child: bool) -> None:
-    global _forker, _forking
-    _forker = None
-    if in_child:
-        _forking = threading.RLock()
-        _callers.clear()
-    else:
-        _forking.release()
-    for member in list(members):
-        member.after_fork(in_child=in_child)
-
-
 if hasattr(os, "register_at_fork"):
+    # Those that come before a fork run last first. The others are built in, so Ctrl-C cannot cut them short.
+    os.register_at_fork(before=_close_channels, after_in_child=_callers.clear)
     os.register_at_fork(
-        before=_before,
-        after_in_parent=functools.partial(_after, in_child=False),
-        after_in_child=functools.partial(_after, in_child=True),
+        before=_forking.acquire, after_in_parent=_forking.release, after_in_child=_forking.release
     )
