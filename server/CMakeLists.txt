@@ -35,6 +35,7 @@ add_library(gradus_flags STATIC flags.cc process.cc)
 target_link_libraries(gradus_flags PUBLIC gradus_session
   PRIVATE CLI11::CLI11 gRPC::grpc++ nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus)
 
-add_executable(gradus-server main.cc supervisor.cc)
+add_executable(gradus-server front.cc main.cc supervisor.cc)
+set_target_properties(gradus-server PROPERTIES UNITY_BUILD ON)
 target_link_libraries(gradus-server PRIVATE gradus_engine gradus_flags gradus_rpc gradus_salvage
                                             gradus_upgrade spdlog::spdlog)

@@ -11,9 +11,9 @@
 #include "gradus/core/linalg/threads.h"
 #include "gradus/server/engine/engine.h"
 #include "gradus/server/flags.h"
+#include "gradus/server/front.h"
 #include "gradus/server/process.h"
 #include "gradus/server/rpc/listener.h"
-#include "gradus/server/rpc/security/local_users.h"
 #include "gradus/server/rpc/server.h"
 #include "gradus/server/rpc/service.h"
 #include "gradus/server/salvage/salvage.h"
@@ -23,10 +23,6 @@
 
 namespace gradus::server {
 namespace {
-
-// Callers who have not been admitted may hold this many, so that they cannot use up the
-// descriptors.
-constexpr size_t kOpenConnections = 16;
 
 // Gives an empty text for an empty path.
 absl::StatusOr<std::string> ReadSecret(const std::string& path) {
@@ -77,69 +73,6 @@ absl::StatusOr<std::unique_ptr<store::Store>> OpenStore(const Flags& flags,
   }
   return upgrade::OpenOrUpgradeSqlite(flags.data);
 }
-
-// The listeners of the API, and the transports that they hand connections to.
-class Front {
- public:
-  Front(const Flags& flags, rpc::Server::Options options, rpc::Service& service)
-      : flags_(flags), options_(std::move(options)), service_(service) {}
-
-  absl::Status Start() {
-    GRADUS_ASSIGN_OR_RETURN(
-        server_, rpc::Server::Start(options_, std::bind_front(&rpc::Service::Serve, &service_)));
-    return absl::OkStatus();
-  }
-
-  // With `only_local_users`, the connections of other users get nothing but health checks.
-  absl::Status Listen(std::unique_ptr<rpc::Listener> listener, bool only_local_users) {
-    // The store needs a few for its files, or one for each connection to PostgreSQL.
-    constexpr int kSpareDescriptors = 64;
-    if (only_local_users && !flags_.allow_group.empty())
-      GRADUS_RETURN_IF_ERROR(listener->LetAllUsersConnect());
-    listeners_.push_back(std::move(listener));
-    return listeners_.back()->Start(kSpareDescriptors, [this, only_local_users](int connection) {
-      const bool admitted =
-          !only_local_users || rpc::IsFromAdmittedUser(connection, flags_.allow_group);
-      (admitted ? *server_ : ForStrangers()).Adopt(connection);
-    });
-  }
-
-  // Opens the socket for the clients of file:DIR, which only this user can reach, and gives its
-  // path.
-  absl::StatusOr<store::Path> ListenForFolder() {
-    if (!options_.certificate.empty()) return absl::UnavailableError("the server needs TLS");
-    GRADUS_ASSIGN_OR_RETURN(const store::Path folder, engine::WholePathOf(flags_.data));
-    GRADUS_ASSIGN_OR_RETURN(const store::Path socket, engine::SocketFor(folder));
-    GRADUS_ASSIGN_OR_RETURN(auto listener, rpc::Listener::BindOwn(socket));
-    GRADUS_RETURN_IF_ERROR(Listen(std::move(listener), /*only_local_users=*/false));
-    return socket;
-  }
-
-  rpc::Server& server() { return *server_; }
-  const rpc::Listener& listener() const { return *listeners_.front(); }
-
- private:
-  rpc::Server& ForStrangers() {
-    if (!strangers_) {
-      const auto refuse = [this](rpc::Stream& stream) {
-        return service_.ServeStranger(flags_.allow_group, stream);
-      };
-      // The same certificate has served once, so this cannot fail.
-      strangers_ = *rpc::Server::Start({.certificate = options_.certificate,
-                                        .key = options_.key,
-                                        .most_connections = kOpenConnections},
-                                       refuse);
-    }
-    return *strangers_;
-  }
-
-  const Flags& flags_;
-  const rpc::Server::Options options_;
-  rpc::Service& service_;
-  std::unique_ptr<rpc::Server> server_;
-  std::unique_ptr<rpc::Server> strangers_;
-  std::vector<std::unique_ptr<rpc::Listener>> listeners_;  // They are the first to stop.
-};
 
 // Reports on health until a signal comes or an engine is to leave, and then drains.
 void ServeUntilStopped(const Flags& flags, const sigset_t& stop_signals, Front& front,
