@@ -117,14 +117,16 @@ def test_engine_stays_for_an_idle_client_and_then_leaves_an_ordinary_store(folde
 
 def test_engine_holds_nothing_of_its_caller_and_outlives_ctrl_c(folder):
     reader, writer = os.pipe()
+    # It takes Ctrl-C even where the tests have been started with that ignored.
+    script = """
+import gradus, signal, sys, time
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+session = gradus.Client(sys.argv[1]).create([1.0], "adam", session_id="a")
+print(flush=True)
+time.sleep(60)
+"""
     with subprocess.Popen(
-        [
-            "sh",
-            "-c",
-            f'"$0" --server "file:$1" {" ".join(map(str, CREATE))} && sleep 60',
-            CLI,
-            folder,
-        ],
+        [sys.executable, "-c", script, f"file:{folder}"],
         stdout=writer,
         stderr=writer,
         pass_fds=[writer],
@@ -136,6 +138,7 @@ def test_engine_holds_nothing_of_its_caller_and_outlives_ctrl_c(folder):
             (engine,) = engines_of(folder)
             os.killpg(caller.pid, signal.SIGINT)
             output.read()  # It ends only once no process has the pipe.
+    assert caller.returncode == -signal.SIGINT
     assert listed(folder) == ["a"]
     assert engines_of(folder) == [engine]
     assert os.readlink(f"/proc/{engine}/cwd") == "/"

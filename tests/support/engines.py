@@ -23,15 +23,21 @@ def with_engine(**variables):
     return clean_environment(PATH=f"{SERVER.parent}:{os.environ['PATH']}", **variables)
 
 
+def _has_open(process, file):
+    for link in process.glob("fd/*"):
+        with contextlib.suppress(OSError):  # Descriptors come and go.
+            if link.readlink() == file:
+                return True
+    return False
+
+
 def engines_of(folder):
     """The ids of the live processes that were started for the folder."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             words = (process / "cmdline").read_bytes().split(b"\0")
-            if b"--attach" in words and any(
-                link.readlink() == Path(folder) / "gradus.lock" for link in process.glob("fd/*")
-            ):
+            if b"--attach" in words and _has_open(process, Path(folder) / "gradus.lock"):
                 found.append(int(process.name))
     return found
 
