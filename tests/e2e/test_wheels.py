@@ -1,5 +1,6 @@
 """The two wheels, in a root that has nothing but Python and an old glibc, as a user who is not root."""
 
+import os
 import re
 import shutil
 import sys
@@ -47,7 +48,9 @@ print(run("gradus", "--server", "file:runs", "list"))
 
 
 def pip(*arguments):
-    return run(sys.executable, "-m", "pip", *arguments, seconds=1800)
+    # With the same flags as this clone's, a build finds its objects in the compiler's cache.
+    strictness = os.environ.get("GRADUS_WERROR", "")
+    return run(sys.executable, "-m", "pip", *arguments, seconds=1800, GRADUS_WERROR=strictness)
 
 
 def in_bare_root(glibc, home, *rest):
